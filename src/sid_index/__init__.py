@@ -1,0 +1,25 @@
+"""Hold a stated recall on a FAISS or hnswlib index, and measure local intrinsic dimension."""
+
+from importlib import import_module
+from typing import Any
+
+# Each name loads on first use, so that importing the package costs nothing.
+_HOMES = {
+    "augment": "api.augment",
+    "build": "api.augment",
+    "PluginError": "hooks",
+    "hookimpl": "hooks",
+    "register": "hooks",
+    "unregister": "hooks",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""The public functions: check input, then compose the layers below."""

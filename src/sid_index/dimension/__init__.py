@@ -1,0 +1,1 @@
+"""Neighbourhoods, spanners, estimators, smoothing and propagation."""

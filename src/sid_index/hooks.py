@@ -1,0 +1,105 @@
+"""The hooks through which plugins, the built-in ones too, extend sid-index."""
+
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from importlib.metadata import entry_points
+from typing import Any
+
+import pluggy
+
+PROJECT = "sid_index"  # also the name of the entry-point group
+hookimpl = pluggy.HookimplMarker(PROJECT)
+_hookspec = pluggy.HookspecMarker(PROJECT)
+
+_BUILT_IN = {
+    "estimators": "sid_index.dimension.built_in",
+    "spanners": "sid_index.dimension.built_in",
+    "hosts": "sid_index.hosts.built_in",
+}
+
+
+class PluginError(RuntimeError):
+    """A plugin failed to load, or broke its contract."""
+
+
+class _Specifications:
+    @_hookspec
+    def sid_index_estimators(self) -> Mapping[str, Callable[..., Any]] | None:
+        """Estimators by name. Each maps a `Neighbourhood` to one value per row."""
+
+    @_hookspec
+    def sid_index_spanners(self) -> Mapping[str, Callable[..., Any]] | None:
+        """Spanners by name. Each maps a `Neighbourhood` to a sparse matrix of edge lengths."""
+
+    @_hookspec
+    def sid_index_hosts(self) -> Mapping[str, Any] | None:
+        """Host adapters by name. Each translates between one kind of index and plain arrays."""
+
+
+@dataclass(frozen=True)
+class Provided:
+    """One thing that a hook returned, and the plugin that it came from."""
+
+    value: Any
+    plugin: str
+
+
+_failures: dict[str, str] = {}
+
+
+def _record_failure(plugin: str, error: Exception) -> None:
+    if plugin not in _failures:
+        _failures[plugin] = f"The plugin {plugin!r} failed to load ({error!r})."
+        logging.getLogger(PROJECT).error("%s Repair or uninstall it.", _failures[plugin])
+
+
+@cache
+def _manager() -> pluggy.PluginManager:
+    manager = pluggy.PluginManager(PROJECT)
+    manager.add_hookspecs(_Specifications)
+    # One by one, where pluggy's own loader would stop at the first broken plugin.
+    for entry in entry_points(group=PROJECT):
+        try:
+            manager.register(entry.load(), entry.name)
+        except Exception as error:
+            _record_failure(entry.name, error)
+    return manager
+
+
+def register(plugin: object, name: str | None = None) -> None:
+    """Add a module or object whose functions are marked with `hookimpl`."""
+    _manager().register(plugin, name)
+
+
+def unregister(plugin: object) -> None:
+    _manager().unregister(plugin)
+
+
+def installed(kind: str) -> dict[str, Provided]:
+    """All "estimators", "spanners" or "hosts". A plugin cannot take over a built-in's name."""
+    manager, built_in = _manager(), import_module(_BUILT_IN[kind])
+    if not manager.is_registered(built_in):
+        manager.register(built_in)
+    hooks = getattr(manager.hook, f"{PROJECT}_{kind}").get_hookimpls()
+    found: dict[str, Provided] = {}
+    for hook in sorted(hooks, key=lambda hook: hook.plugin is not built_in):
+        try:
+            for name, value in (hook.function() or {}).items():
+                found.setdefault(name, Provided(value, hook.plugin_name))
+        except Exception as error:
+            _record_failure(hook.plugin_name, error)
+    return found
+
+
+def find(kind: str, name: str) -> Provided:
+    available = installed(kind)
+    if name not in available:
+        raise ValueError(
+            f"No installed plugin provides {name!r} among its {kind}. Choose from "
+            f"{sorted(available)}, or install the plugin that has it. "
+            + " ".join(_failures.values())
+        )
+    return available[name]

@@ -1,0 +1,1 @@
+"""Two-way translations between host indexes and plain arrays."""

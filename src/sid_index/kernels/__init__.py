@@ -1,0 +1,1 @@
+"""What compiled code is made of: vector instructions, raw memory, distances and threads."""

@@ -1,0 +1,1 @@
+"""From per-point intrinsic dimension to indexability partitions."""

@@ -1,0 +1,1 @@
+"""Codes, the graph walk, the scan and multi-step search. Arrays in, arrays out."""

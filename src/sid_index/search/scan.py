@@ -1,0 +1,285 @@
+"""The scan engine: exact search, in which a lower bound from byte codes rules out most rows."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sid_index.kernels.compiler import inline, kernel
+from sid_index.kernels.distances import dot, exact_cost
+from sid_index.kernels.memory import FLOATS, INT, Pointer, ahead, is_set, recast, start_of
+from sid_index.kernels.products import PEAK, REGISTER, SUMS, add_byte_products
+from sid_index.kernels.simd import Lanes, at_most, load, lowest_bit, reinterpret, splat, to_floats
+from sid_index.kernels.structs import Layout, Record, Struct
+from sid_index.kernels.threads import for_chunks, thread_count
+from sid_index.search.keys import NO_KEY, key_cost, key_row, make_key
+from sid_index.search.panels import (
+    ERROR,
+    LENGTH,
+    MIDDLE,
+    PANEL,
+    ROUNDING,
+    SQUARE,
+    STEP,
+    TERMS,
+    encode_panels,
+    panels_at,
+    plain_rows,
+    round_to_levels,
+)
+from sid_index.search.vectors import (
+    BUFFER_SLACK,
+    Floats,
+    Rows,
+    Vectors,
+    decoded,
+    prefetch_vector,
+    store_at,
+)
+
+Found = tuple[
+    NDArray[np.int64], Floats
+]  # rows and costs, best first; -1 and inf where none is left
+
+_TILE = 4  # queries that share each load of the codes
+_CACHED_BYTES = 1 << 18  # codes that stay in the second-level cache while every query passes
+_PASSING_BYTES = 1 << 23  # codes held at once when they are not kept
+_WORTH_ENCODING = 6  # queries that repay the making of codes
+_WORTH_A_THREAD = 1 << 25  # components compared
+_Q_STEP, _Q_SHIFT, _Q_BASE, _Q_LENGTH, _Q_ERROR, _Q_TERMS = range(6)
+
+_SCAN = Layout("Scan", vectors=INT, centre=FLOATS, by_product=INT)
+_scan_at = _SCAN.view
+
+
+class Scanner:
+    """Exact search over `rows` (default: all), by squared L2 or by negated inner product.
+
+    With `keep_codes`, the first search makes codes of a byte per component, for all later ones.
+    """
+
+    def __init__(
+        self,
+        vectors: Vectors,
+        rows: Rows | None = None,
+        by_product: bool = False,
+        keep_codes: bool = False,
+    ) -> None:
+        self._vectors, self._keep_codes = vectors, keep_codes
+        self.rows = np.arange(len(vectors), dtype=np.int32) if rows is None else rows.astype("i4")
+        sample = vectors.take(self.rows[:: len(self.rows) // 64 + 1])
+        self._centre = (sample.sum(axis=0, dtype=np.float64) / max(len(sample), 1)).astype("f4")
+        self._struct = _SCAN(vectors=vectors.struct, centre=self._centre, by_product=by_product)
+
+    def search(self, queries: Floats, k: int) -> Found:
+        """The k best rows for each of the contiguous queries. Ties go to the earlier row."""
+        best = np.full((len(queries), k), NO_KEY)
+        costs = np.empty(best.shape, np.float32)
+        for panels, last in self._pieces(len(queries)):
+            self._offer(panels, last, queries, best, costs)
+        return best, costs
+
+    def _offer(
+        self, panels: Struct, last: bool, queries: Floats, best: NDArray[Any], costs: Floats
+    ) -> None:
+        def work(start: int, stop: int) -> None:
+            part = slice(start, stop)
+            _scan(
+                self._struct.address, panels.address, queries[part], best[part], costs[part], last
+            )
+
+        if len(queries) * len(self.rows) * self._vectors.dim < _WORTH_A_THREAD:
+            work(0, len(queries))
+        else:
+            for_chunks(work, len(queries), min(256, -(-len(queries) // thread_count())))
+
+    def _pieces(self, query_count: int) -> Iterator[tuple[Struct, bool]]:
+        if self._keep_codes:
+            yield self._kept, True
+        elif query_count < _WORTH_ENCODING:
+            yield plain_rows(self.rows), True
+        else:
+            size = max(_PASSING_BYTES // self._vectors.dim, PANEL)
+            for start in range(0, max(len(self.rows), 1), size):
+                rows = self.rows[start : start + size]
+                last = start + size >= len(self.rows)
+                yield encode_panels(self._vectors, rows, self._centre), last
+
+    @cached_property
+    def _kept(self) -> Struct:
+        return encode_panels(self._vectors, self.rows, self._centre)
+
+
+@kernel
+def _scan(
+    address: int, piece: int, queries: Floats, best: NDArray[np.int64], costs: Floats, last: bool
+) -> None:
+    """Offer a piece's rows to each query's heap of keys. After the last, `best` holds rows."""
+    scan, panels = _scan_at(address), panels_at(piece)
+    count, k = best.shape
+    buffer = np.empty(queries.shape[1] + BUFFER_SLACK, np.float32)
+    weights = np.empty((count, 4 * panels.quads), np.int8)
+    terms = np.empty((count, _Q_TERMS), np.float32)
+    batch = (start_of(queries), start_of(best), k, start_of(buffer))
+    if is_set(panels.levels):
+        _scan_codes(scan, panels, batch, count, start_of(weights), start_of(terms))
+    else:
+        _scan_plain(scan, panels, batch, count)
+    for query in range(count if last else 0):
+        _unpack(ahead(start_of(best), query * k), k, ahead(start_of(costs), query * k))
+
+
+@inline
+def _scan_plain(scan: Record, panels: Record, batch: Any, count: int) -> None:
+    for place in range(panels.count):
+        prefetch_vector(
+            store_at(scan.vectors), np.int64(panels.rows[min(place + 8, panels.count - 1)])
+        )
+        for query in range(count):
+            _confirm(scan, batch, query, np.int64(panels.rows[place]))
+
+
+@inline
+def _scan_codes(
+    scan: Record, panels: Record, batch: Any, count: int, weights: Pointer, terms: Pointer
+) -> None:
+    queries, _, _, buffer = batch
+    dim, width = store_at(scan.vectors).dim, 4 * panels.quads
+    for query in range(count):
+        out = ahead(weights, query * width), ahead(terms, query * _Q_TERMS)
+        _round_query(scan, ahead(queries, query * dim), dim, width, buffer, out[0], out[1])
+    total, stride = -(-panels.count // PANEL), _CACHED_BYTES // (width * PANEL) + 1
+    for first in range(0, total, stride):
+        for tile in range(0, count, _TILE):
+            for panel in range(first, min(first + stride, total)):
+                passed = _test_tile(scan, panels, panel, batch, tile, count - 1, weights, terms)
+                if passed[0] | passed[1] | passed[2] | passed[3]:
+                    for member in range(min(_TILE, count - tile)):
+                        _confirm_all(scan, panels, panel, batch, tile + member, passed[member])
+
+
+@inline
+def _round_query(
+    scan: Record,
+    query: Pointer,
+    dim: int,
+    width: int,
+    buffer: Pointer,
+    out: Pointer,
+    terms: Pointer,
+) -> None:
+    """Write the cost as base + (|x|², for L2) - w·x, with x centred, and round w to bytes."""
+    for at in range(dim):
+        buffer[at] = query[at] if scan.by_product else np.float32(2) * (query[at] - scan.centre[at])
+    for at in range(dim, width):
+        buffer[at] = 0
+    step, summed, square, error = round_to_levels(buffer, width, PEAK, out)
+    base = square / np.float32(4)
+    slack = base
+    if scan.by_product:
+        base = -dot(query, scan.centre, dim)
+        slack = np.sqrt(square) * np.sqrt(dot(scan.centre, scan.centre, dim))
+    terms[_Q_STEP], terms[_Q_SHIFT], terms[_Q_BASE] = step, summed, base - ROUNDING * slack
+    terms[_Q_LENGTH], terms[_Q_ERROR] = np.sqrt(square), np.sqrt(error)
+
+
+@inline
+def _test_tile(
+    scan: Record,
+    panels: Record,
+    panel: int,
+    batch: Any,
+    first: int,
+    last: int,
+    weights: Pointer,
+    terms: Pointer,
+) -> tuple[int, int, int, int]:
+    """For four queries, a bit for each row of the panel that might enter the top k."""
+    quads, words = panels.quads, recast(weights, np.int32)
+    levels = ahead(panels.levels, panel * quads * PANEL * 4)
+    a, b, c, d = first, min(first + 1, last), min(first + 2, last), min(first + 3, last)
+    of_a = of_b = of_c = of_d = (splat(np.int32(0), SUMS), splat(np.int32(0), SUMS))
+    for quad in range(quads):
+        at = quad * PANEL * 4
+        codes = load(levels, at, REGISTER), load(levels, at + REGISTER, REGISTER)
+        of_a = _advance(of_a, codes, words[a * quads + quad])
+        of_b = _advance(of_b, codes, words[b * quads + quad])
+        of_c = _advance(of_c, codes, words[c * quads + quad])
+        of_d = _advance(of_d, codes, words[d * quads + quad])
+    rows = ahead(panels.terms, panel * TERMS)
+    return (
+        _test_panel(scan, of_a, rows, batch, a, terms),
+        _test_panel(scan, of_b, rows, batch, b, terms),
+        _test_panel(scan, of_c, rows, batch, c, terms),
+        _test_panel(scan, of_d, rows, batch, d, terms),
+    )
+
+
+@inline
+def _advance(sums: Any, codes: Any, word: int) -> tuple[Lanes, Lanes]:
+    weights = (reinterpret(splat(word, SUMS), np.int8),)
+    low = add_byte_products(sums[0], (codes[0],), weights)
+    return low, add_byte_products(sums[1], (codes[1],), weights)
+
+
+@inline
+def _test_panel(
+    scan: Record, sums: Any, rows: Pointer, batch: Any, query: int, terms: Pointer
+) -> int:
+    _, best, k, _ = batch
+    own = ahead(terms, query * _Q_TERMS)
+    limit = key_cost(best[query * k]) - own[_Q_BASE]
+    low = at_most(_lower_bounds(scan, sums[0], rows, own), limit)
+    return low | at_most(_lower_bounds(scan, sums[1], ahead(rows, SUMS), own), limit) << SUMS
+
+
+@inline
+def _lower_bounds(scan: Record, sums: Lanes, rows: Pointer, own: Pointer) -> Lanes:
+    """By Cauchy and Schwarz, w·x ≤ ŵ·x̂ + |w|·|x - x̂| + |w - ŵ|·|x̂|."""
+    product = to_floats(sums - np.int32(own[_Q_SHIFT]) * MIDDLE) * load(rows, STEP, SUMS)
+    error = load(rows, ERROR, SUMS) * own[_Q_LENGTH] + load(rows, LENGTH, SUMS) * own[_Q_ERROR]
+    square = load(rows, SQUARE, SUMS) * np.float32(1 - scan.by_product)
+    return square - (product * own[_Q_STEP] + error)
+
+
+@inline
+def _confirm_all(
+    scan: Record, panels: Record, panel: int, batch: Any, query: int, bits: int
+) -> None:
+    while bits:
+        place = panel * PANEL + lowest_bit(bits)
+        if place < panels.count:
+            _confirm(scan, batch, query, np.int64(panels.rows[place]))
+        bits &= bits - 1
+
+
+@inline
+def _confirm(scan: Record, batch: Any, query: int, row: int) -> None:
+    queries, best, k, buffer = batch
+    vectors, heap = store_at(scan.vectors), ahead(best, query * k)
+    vector, dim = decoded(vectors, row, buffer), vectors.dim
+    key = make_key(exact_cost(ahead(queries, query * dim), vector, dim, scan.by_product), row)
+    if key < heap[0]:
+        _replace_worst(heap, k, key)
+
+
+@inline
+def _replace_worst(heap: Pointer, size: int, key: int) -> None:
+    at, child = 0, 1
+    while child < size:
+        child += heap[min(child + 1, size - 1)] > heap[child]
+        if heap[child] <= key:
+            break
+        heap[at], at, child = heap[child], child, 2 * child + 1
+    heap[at] = key
+
+
+@inline
+def _unpack(heap: Pointer, k: int, costs: Pointer) -> None:
+    """Sort a heap in place, and split its keys into rows and costs."""
+    for size in range(k - 1, -1, -1):
+        worst = heap[0]
+        _replace_worst(heap, size, heap[size])
+        heap[size], costs[size] = key_row(worst), key_cost(worst)
