@@ -45,6 +45,23 @@ class Provided:
 
     value: Any
     plugin: str
+    name: str
+    built_in: bool
+
+    def call(self, *arguments: Any, **options: Any) -> Any:
+        """Call the value. If a third party's code fails, the error names its plugin."""
+        try:
+            return self.value(*arguments, **options)
+        except Exception as error:
+            if self.built_in:
+                raise
+            raise self.fault(f"raised {error!r}") from error
+
+    def fault(self, what: str) -> PluginError:
+        return PluginError(
+            f"{self.name!r}, from the plugin {self.plugin!r}, {what}. "
+            "Repair the plugin, or choose another."
+        )
 
 
 _failures: dict[str, str] = {}
@@ -88,7 +105,8 @@ def installed(kind: str) -> dict[str, Provided]:
     for hook in sorted(hooks, key=lambda hook: hook.plugin is not built_in):
         try:
             for name, value in (hook.function() or {}).items():
-                found.setdefault(name, Provided(value, hook.plugin_name))
+                provided = Provided(value, hook.plugin_name, name, hook.plugin is built_in)
+                found.setdefault(name, provided)
         except Exception as error:
             _record_failure(hook.plugin_name, error)
     return found

@@ -1,0 +1,29 @@
+"""Running an estimator, and holding it to its contract."""
+
+from typing import Any
+
+import numpy as np
+
+from sid_index import hooks
+from sid_index.dimension.neighbourhood import Neighbourhood
+from sid_index.search.vectors import Floats
+
+
+def run_estimator(name: str, neighbourhood: Neighbourhood, **options: Any) -> Floats:
+    """One finite value (rows,) for each row of the neighbourhood."""
+    provided = hooks.find("estimators", name)
+    if len(neighbourhood) == 0:
+        return np.empty(0, np.float32)
+    result = provided.call(neighbourhood, **options)
+    try:
+        values = np.asarray(result).astype(np.float32, casting="same_kind")
+    except (TypeError, ValueError) as error:
+        raise provided.fault(f"returned a {type(result).__name__}, not real numbers") from error
+    if values.shape != (len(neighbourhood),):
+        raise provided.fault(
+            f"returned shape {values.shape}, not one value per row: ({len(neighbourhood)},)"
+        )
+    if not np.isfinite(values).all():
+        row = np.argmin(np.isfinite(values))
+        raise provided.fault(f"returned {values[row]} for row {row}; NaN and infinity are refused")
+    return values

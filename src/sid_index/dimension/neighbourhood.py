@@ -1,0 +1,114 @@
+"""What an estimator is given: each row's nearest stored points, and spanners over them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from sid_index import hooks
+from sid_index.kernels.threads import for_chunks
+from sid_index.search.vectors import Floats, Vectors, block_rows
+
+Ids = NDArray[np.int32]
+Graph: TypeAlias = sparse.csr_array  # (rows, stored points); an entry is the length of an edge
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Neighbourhood:
+    """The k nearest stored points of each row. Rows are the stored points, or else `queries`.
+
+    ids: (rows, k) positions in `vectors`. A stored point is not its own neighbour.
+    radii: (rows, k) true distances, not squared, rising along each row.
+    vectors: the stored points. None if only their distances are known.
+    queries: (rows, dim) outside points.
+    stored_values: (stored points,) the running estimator's values, which queries are smoothed
+        against. Without them, they are estimated from `stored`.
+    find_stored: makes the stored points' own neighbourhood, for `stored`.
+    originals: (rows,) the first stored point that equals each row, or -1. None if none repeats.
+    metric: what the radii measure: "l2", "angle" or "hamming".
+    exact: whether the HSP considers all points, and not only the k nearest.
+    """
+
+    ids: Ids = field(repr=False)
+    radii: Floats = field(repr=False)
+    vectors: Vectors | None = field(default=None, repr=False)
+    queries: Floats | None = field(default=None, repr=False)
+    stored_values: Floats | None = field(default=None, repr=False)
+    find_stored: Callable[[], "Neighbourhood"] | None = field(default=None, repr=False)
+    originals: Ids | None = field(default=None, repr=False)
+    metric: str = "l2"
+    exact: bool = False
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def k(self) -> int:
+        return self.ids.shape[1]
+
+    @property
+    def points(self) -> Vectors:
+        """`vectors`, for code that cannot do without them."""
+        if self.vectors is None:
+            raise ValueError(
+                "This needs the vectors, but the neighbourhood has only ids and radii. Pass "
+                "`vectors` with them, or use an estimator of distances alone, such as 'mle'."
+            )
+        return self.vectors
+
+    @property
+    def stored_count(self) -> int:
+        return len(self) if self.vectors is None else len(self.vectors)
+
+    @cached_property
+    def stored(self) -> "Neighbourhood":
+        """The stored points' own neighbourhood, for rows that are queries."""
+        if self.find_stored is None:
+            raise ValueError(
+                "This needs the stored points' own neighbours as well as the queries'. "
+                "Make the neighbourhood with sid_index.neighbourhood(data, queries=...)."
+            )
+        return self.find_stored()
+
+    def centres(self, rows: slice) -> Floats:
+        """The vectors (rows, dim) of some rows."""
+        return self.points.take(rows) if self.queries is None else self.queries[rows]
+
+    def offsets(self, rows: slice) -> Floats:
+        """The vectors (rows, k, dim) from some rows to their neighbours."""
+        ids = self.ids[rows]
+        offsets = self.points.take(ids.ravel()).reshape(*ids.shape, self.points.dim)
+        offsets -= self.centres(rows)[:, None]
+        return offsets
+
+    def map_rows(self, function: Callable[[slice], Any], width: int | None = None) -> Floats:
+        """Join `function(rows)` over small slices, on all threads. A row needs `width` floats."""
+        values = np.empty(len(self), np.float32)
+
+        def work(start: int, stop: int) -> None:
+            with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+                values[start:stop] = function(slice(start, stop))
+
+        for_chunks(work, len(self), max(1, block_rows(1) // (width or 4 * self.k)))
+        return values
+
+    def spanner(self, name: str = "hsp", **options: Any) -> Graph:
+        """A new sparse matrix of edge lengths, from each row to stored points."""
+        provided = hooks.find("spanners", name)
+        graph = provided.call(self, **options)
+        shape = (len(self), self.stored_count)
+        if not sparse.issparse(graph) or graph.shape != shape:
+            found = f"a {type(graph).__name__} of shape {getattr(graph, 'shape', None)}"
+            raise provided.fault(f"returned {found}, not a sparse matrix of shape {shape}")
+        graph = Graph(graph, dtype=np.float32, copy=not provided.built_in)
+        if not has_valid_lengths(graph):
+            raise provided.fault("returned a length that is NaN, infinite or negative")
+        return graph
+
+
+def has_valid_lengths(graph: Graph) -> bool:
+    return bool(graph.data.min(initial=0) >= 0 and graph.data.max(initial=0) < np.inf)

@@ -1,0 +1,59 @@
+"""Sparse graphs over a neighbourhood. No edge joins a point to a copy of itself."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sid_index.dimension.neighbourhood import Graph, Neighbourhood
+from sid_index.kernels.threads import for_chunks
+from sid_index.search.half_space import half_space_edges
+from sid_index.search.vectors import block_rows, block_slices
+
+Mask = NDArray[np.bool_]
+
+# Undoes the rounding of a square root, which would otherwise decide ties.
+_JUST_BELOW = np.float32(1 - 2**-22)
+
+
+def hsp(near: Neighbourhood) -> Graph:
+    """The half-space proximal graph (Chávez et al., 2005)."""
+    return _graph_of(near, lambda rows: half_space_mask(near, rows))
+
+
+def knn(near: Neighbourhood) -> Graph:
+    """An edge from each row to each of its k nearest neighbours."""
+    return _graph_of(near, lambda rows: near.radii[rows] > 0)
+
+
+def half_space_mask(near: Neighbourhood, rows: slice) -> Mask:
+    """Which of their k neighbours (rows, k) some rows link to, by the HSP rule."""
+    ids, radii = near.ids[rows], near.radii[rows] * _JUST_BELOW
+    if radii[:, 0].all():
+        return half_space_edges(near.points, ids, radii)
+    # A copy has no direction. Rotate copies to the end of their row, where -1 hides them.
+    copies, columns = (radii == 0).sum(axis=1, keepdims=True), np.arange(near.k)
+    lines, order = np.arange(len(ids))[:, None], (columns + copies) % near.k
+    candidates = np.where(radii > 0, ids, np.int32(-1))[lines, order]
+    kept = half_space_edges(near.points, candidates, radii[lines, order])
+    return kept[lines, (columns - copies) % near.k]
+
+
+def _graph_of(near: Neighbourhood, choose: Callable[[slice], Mask]) -> Graph:
+    """The chosen neighbours as a graph. Choices wait as bits until its size is known."""
+    bits = np.empty((len(near), -(-near.k // 8)), np.uint8)
+    starts = np.zeros(len(near) + 1, np.int32 if near.ids.size < 2**31 else np.int64)
+
+    def work(start: int, stop: int) -> None:
+        chosen = choose(slice(start, stop))
+        bits[start:stop] = np.packbits(chosen, axis=1)
+        starts[start + 1 : stop + 1] = chosen.sum(axis=1)
+
+    for_chunks(work, len(near), block_rows(8 * near.k))
+    np.cumsum(starts, out=starts)
+    targets, lengths = np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32)
+    for rows in block_slices(len(near), near.k):
+        chosen = np.unpackbits(bits[rows], axis=1, count=near.k).view(np.bool_)
+        edges = slice(starts[rows.start], starts[rows.stop])
+        targets[edges], lengths[edges] = near.ids[rows][chosen], near.radii[rows][chosen]
+    return Graph((lengths, targets, starts), shape=(len(near), near.stored_count))
