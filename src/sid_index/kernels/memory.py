@@ -52,7 +52,7 @@ def extended(array: NDArray[Any], rows: NDArray[Any]) -> NDArray[Any]:
 
 @intrinsic
 def start_of(_: Any, array: Any) -> Any:
-    """A pointer to the first element of a contiguous array."""
+    """A pointer to the first element of a contiguous array. See `keep_until_here`."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         return context.make_array(array)(context, builder, args[0]).data
@@ -108,3 +108,20 @@ def prefetch_bytes(pointer: Pointer, size: int) -> None:
     while offset < size:
         prefetch(ahead(first, offset))
         offset += LINE
+
+
+@intrinsic
+def address_of(_: Any, pointer: Any) -> Any:
+    return INT(pointer), lambda _, builder, __, args: builder.ptrtoint(args[0], cgutils.intp_t)
+
+
+@inline
+def line_start(pointer: Pointer) -> Pointer:
+    """The first cache line that starts at or after a pointer to bytes."""
+    return ahead(pointer, -address_of(pointer) & (LINE - 1))
+
+
+@intrinsic
+def keep_until_here(_: Any, array: Any) -> Any:
+    """Numba frees an array after its last mention, even while a pointer into it is in use."""
+    return types.void(array), lambda context, *_: context.get_dummy_value()

@@ -251,6 +251,19 @@ def total(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def least(_: Any, vector: Any) -> Any:
+    """The smallest float lane."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        def lower(a: Any, b: Any) -> Any:
+            return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+        return builder.extract_element(_fold(builder, args[0], 1, lower), cgutils.int32_t(0))
+
+    return vector.dtype(vector), emit
+
+
+@intrinsic
 def four_totals(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     """The sums of four vectors of 32-bit lanes, as one vector: far cheaper than one by one."""
 

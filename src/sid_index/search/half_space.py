@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from sid_index.kernels.compiler import inline, kernel
 from sid_index.kernels.distances import squared_l2
-from sid_index.kernels.memory import Pointer, ahead, start_of
+from sid_index.kernels.memory import Pointer, ahead, keep_until_here, start_of
 from sid_index.kernels.structs import Record
 from sid_index.kernels.threads import for_chunks
 from sid_index.search.vectors import (
@@ -63,6 +63,7 @@ def _mark_edges(
         choose(vectors, start_of(points), offer, work, 0, width, np.float32(1))
         for at in range(count):
             out[point, at] = gaps[at] == KEPT
+    keep_until_here((points, gaps, state))
 
 
 @inline

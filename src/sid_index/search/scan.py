@@ -9,7 +9,16 @@ from numpy.typing import NDArray
 
 from sid_index.kernels.compiler import inline, kernel
 from sid_index.kernels.distances import dot, exact_cost
-from sid_index.kernels.memory import FLOATS, INT, Pointer, ahead, is_set, recast, start_of
+from sid_index.kernels.memory import (
+    FLOATS,
+    INT,
+    Pointer,
+    ahead,
+    is_set,
+    keep_until_here,
+    recast,
+    start_of,
+)
 from sid_index.kernels.products import PEAK, REGISTER, SUMS, add_byte_products
 from sid_index.kernels.simd import Lanes, at_most, load, lowest_bit, reinterpret, splat, to_floats
 from sid_index.kernels.structs import Layout, Record, Struct
@@ -129,6 +138,7 @@ def _scan(
         _scan_plain(scan, panels, batch, count)
     for query in range(count if last else 0):
         _unpack(ahead(start_of(best), query * k), k, ahead(start_of(costs), query * k))
+    keep_until_here((buffer, weights, terms))
 
 
 @inline
