@@ -1,0 +1,61 @@
+"""What a host adapter provides."""
+
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+
+from sid_index.checks import as_floats
+from sid_index.hosts.contents import Blueprint, Contents
+from sid_index.search.vectors import Floats, Vectors
+
+
+class Codec:
+    """Between users' vectors and stored rows. This one is for hosts that store them as given."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        self.dim = blueprint.dim
+
+    def to_stored(self, data: Any, name: str = "the vectors") -> Floats:
+        """Check users' vectors or queries, and map them into the space of the stored rows."""
+        return as_floats(data, name, self.dim)
+
+    def encode(self, rows: Floats) -> Vectors:
+        """Rows from `to_stored`, in a form that `Vectors.followed_by` joins to the stored ones."""
+        return Vectors.copy_of(rows)
+
+    def to_outside(self, rows: Floats) -> NDArray[Any]:
+        """Stored rows, from `Vectors.take`, as the host would reconstruct them."""
+        return rows
+
+
+class Adapter(Protocol):
+    """An object or a module with these functions. A source is a host or the `Path` of a file."""
+
+    def recognises(self, source: Any) -> bool:
+        """Whether the source is of this adapter's library, even if `read` will refuse it."""
+
+    def read(self, source: Any, metric: str | None, vectors: NDArray[Any] | None) -> Contents: ...
+
+    def write(self, contents: Contents) -> Any: ...
+
+    def codec(self, blueprint: Blueprint) -> Codec: ...
+
+
+def require(holds: object, fault: str) -> None:
+    """Refuse a host whose structure contradicts itself."""
+    if not holds:
+        raise damaged(fault)
+
+
+def damaged(fault: str) -> ValueError:
+    return ValueError(
+        f"The index is truncated or damaged: {fault}. Copy its file again, or rebuild it."
+    )
+
+
+def check_metric(given: str | None, *actual: str) -> None:
+    if given is not None and given not in actual:
+        raise ValueError(
+            f"metric={given!r} was given, but the index uses {actual[0]!r}. Leave metric= out: "
+            "only an hnswlib file needs it."
+        )

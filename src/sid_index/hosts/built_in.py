@@ -1,0 +1,11 @@
+"""The built-in host adapters, registered like any plugin's."""
+
+from sid_index.hooks import hookimpl
+from sid_index.hosts.adapter import Adapter
+from sid_index.hosts.faiss_host import adapter as faiss_adapter
+from sid_index.hosts.hnswlib_host import adapter as hnswlib_adapter
+
+
+@hookimpl
+def sid_index_hosts() -> dict[str, Adapter]:
+    return {"faiss": faiss_adapter, "hnswlib": hnswlib_adapter}

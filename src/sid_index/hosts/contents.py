@@ -1,0 +1,74 @@
+"""What a host holds, as plain arrays, and what it takes to make the host again."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sid_index.search.vectors import Vectors
+
+Arrays = Mapping[str, NDArray[Any]]
+Labels = NDArray[np.int64]
+Links = NDArray[np.int32]
+
+
+@dataclass(frozen=True, eq=False)
+class Blueprint:
+    """A host without its rows: JSON values and named arrays, so that saving needs no pickle."""
+
+    adapter: str
+    dialect: str  # "faiss", "faiss-binary" or "hnswlib"
+    dim: int  # of the vectors that users pass; in bits for a binary host
+    metric: str
+    description: str
+    truth: str = "originals"  # what recall refers to: or "transformed", or "decoded"
+    renumbers: bool = False  # labels are row numbers, so they shift down after a removal
+    requires_ids: bool = False  # the host refuses rows that come without labels
+    threads: int | None = None  # None follows OpenMP, as FAISS does
+    settings: Mapping[str, Any] = field(default_factory=dict)  # under the host's own names
+    arrays: Arrays = field(default_factory=dict)
+    graph: Arrays = field(default_factory=dict)  # the host's own, while the rows are unchanged
+
+    @property
+    def accepts_ids(self) -> bool:
+        """Whether users may choose labels, as with `add_with_ids`."""
+        return not self.renumbers
+
+    def without_graph(self) -> Self:
+        return replace(self, graph={})
+
+    def with_settings(self, **changes: Any) -> Self:
+        """With other values, such as `ef` or `max_elements`, for the next host that is written."""
+        return replace(self, settings={**self.settings, **changes})
+
+    def to_plain(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+        """The JSON values and the arrays, for saving."""
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        arrays = {
+            f"{group}.{name}": array
+            for group in ("arrays", "graph")
+            for name, array in values.pop(group).items()
+        }
+        return values, arrays
+
+    @classmethod
+    def from_plain(cls, values: Mapping[str, Any], arrays: Arrays) -> Self:
+        groups: dict[str, Any] = {"arrays": {}, "graph": {}}
+        for key, array in arrays.items():
+            group, name = key.split(".", 1)
+            groups[group][name] = array
+        return cls(**values, **groups)
+
+
+@dataclass(frozen=True, eq=False)
+class Contents:
+    """The rows of a host. They share no memory with it."""
+
+    vectors: Vectors  # of unit length if the metric is "cosine"
+    metric: str
+    labels: Labels  # (n,); hnswlib's unsigned labels keep their bits
+    live: NDArray[np.bool_] | None  # (n,); None if no row is marked as deleted
+    links: Links | None  # (n, width): level 0 of the graph, padded with -1; free to overwrite
+    blueprint: Blueprint

@@ -1,0 +1,71 @@
+"""Between users' vectors and the stored rows of a FAISS host."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sid_index.checks import as_matrix, check_finite
+from sid_index.hosts.adapter import Codec
+from sid_index.hosts.contents import Blueprint
+from sid_index.hosts.faiss_host.coding import Bits, Coding, coding_of
+from sid_index.hosts.faiss_host.empty import SKIP_SEARCH_TABLES, deserialised
+from sid_index.hosts.faiss_host.parts import Parts, take_apart
+from sid_index.search.vectors import Floats, Vectors
+
+
+def empty_parts(blueprint: Blueprint, flags: int = 0) -> Parts:
+    binary = blueprint.dialect == "faiss-binary"
+    return take_apart(deserialised(blueprint.arrays["empty"], binary, flags))
+
+
+def transformed(rows: Floats, transforms: list[Any]) -> Floats:
+    for transform in transforms:
+        rows = transform.apply(rows) if len(rows) else np.empty((0, transform.d_out), np.float32)
+    return rows
+
+
+class FloatCodec(Codec):
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__(blueprint)
+        self._parts = empty_parts(blueprint, SKIP_SEARCH_TABLES)
+        self._transforms = self._parts.transforms[: blueprint.settings["transforms_applied"]]
+        self._holds_codes = blueprint.settings["holds_codes"]
+
+    @cached_property
+    def _coding(self) -> Coding:
+        return coding_of(self._parts.best_store)
+
+    def to_stored(self, data: Any, name: str = "the vectors") -> Floats:
+        rows = super().to_stored(data, name)
+        if self._transforms:
+            rows = transformed(rows, self._transforms)
+            check_finite(rows, f"{name}, once transformed by the index,")
+        return rows
+
+    def encode(self, rows: Floats) -> Vectors:
+        return self._coding.encode(rows) if self._holds_codes else super().encode(rows)
+
+    def to_outside(self, rows: Floats) -> NDArray[Any]:
+        if len(rows) == 0:
+            return np.empty((0, self.dim), np.float32)
+        for transform in reversed(self._transforms):
+            rows = transform.reverse_transform(rows)
+        return rows
+
+
+class BinaryCodec(FloatCodec):
+    """Users pass bytes; the stored space has a 0 or a 1 for each bit."""
+
+    def to_stored(self, data: Any, name: str = "the vectors") -> Floats:
+        rows = as_matrix(data, f"{name} (in bytes)", self.dim // 8)
+        if rows.size and (rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() > 255):
+            raise TypeError(
+                f"A binary index takes bytes, but {name} hold other values ({rows.dtype}). "
+                "Pack the bits with numpy.packbits."
+            )
+        return Bits(self.dim).decode(rows.astype(np.uint8))
+
+    def to_outside(self, rows: Floats) -> NDArray[Any]:
+        return Bits(self.dim).compute_codes(rows)

@@ -1,0 +1,89 @@
+"""From plain arrays to a FAISS index."""
+
+from typing import Any
+
+import faiss
+import numpy as np
+
+from sid_index.hosts.contents import Contents, Labels
+from sid_index.hosts.faiss_host.buffers import resized
+from sid_index.hosts.faiss_host.codecs import empty_parts, transformed
+from sid_index.hosts.faiss_host.coding import Bits, Tabled, coding_of
+from sid_index.hosts.faiss_host.hnsw import list_widths, write_graph
+from sid_index.hosts.faiss_host.parts import Parts, is_ivf
+from sid_index.hosts.faiss_host.stores import put_codes
+from sid_index.hosts.faiss_host.tuning import write_tuning
+from sid_index.hosts.relinking import graph_for
+from sid_index.search.vectors import Vectors
+
+_ADDED_VALUES = 1 << 24  # FAISS shares out each call to `add` among its threads
+
+
+def write_index(contents: Contents) -> Any:
+    if contents.live is not None and not contents.live.all():
+        raise ValueError("FAISS cannot mark rows as deleted. Write only the live rows.")
+    parts = empty_parts(contents.blueprint)
+    write_tuning(parts, contents.blueprint.settings)
+    count = len(contents.labels)
+    ids = contents.labels if parts.lists_hold_labels else np.arange(count, dtype=np.int64)
+    if count:
+        _fill_stores(parts, contents, ids)
+    for layer in parts.layers:
+        layer.ntotal = count
+    if parts.id_map is not None:
+        resized(parts.id_map.id_map, count, np.int64)[:] = contents.labels
+        if hasattr(parts.id_map, "construct_rev_map"):
+            parts.id_map.construct_rev_map()
+    if is_ivf(parts.store):
+        _restore_direct_map(parts.store, contents.blueprint.settings["direct_map"], ids)
+    return parts.root
+
+
+def added_slices(count: int, dim: int) -> list[slice]:
+    """The rows of each call to a host's `add`."""
+    size = _ADDED_VALUES // dim
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def _fill_stores(parts: Parts, contents: Contents, ids: Labels) -> None:
+    settings, vectors = contents.blueprint.settings, contents.vectors
+    transforms = parts.transforms[settings["transforms_applied"] :]
+    holds_codes = settings["holds_codes"]
+    if parts.refine_store is not None:
+        _fill(parts.refine_store, vectors, holds_codes, transforms, ids)
+        transforms, holds_codes = transforms + parts.base_transforms, False
+    if parts.graph_index is not None:
+        hnsw = parts.graph_index.hnsw
+        graph = graph_for(contents, *list_widths(hnsw), hnsw.efConstruction)
+        if graph is None:
+            _add(parts.graph_index, vectors, transforms, ids)
+            return
+        write_graph(hnsw, graph)
+    _fill(parts.store, vectors, holds_codes, transforms, ids)
+
+
+def _fill(
+    store: Any, vectors: Vectors, holds_codes: bool, transforms: list[Any], ids: Labels
+) -> None:
+    coding = coding_of(store)
+    if holds_codes and isinstance(coding, Tabled):
+        put_codes(store, *coding.codes_of(vectors), ids)
+    else:
+        _add(store, vectors, transforms, ids)
+
+
+def _add(index: Any, vectors: Vectors, transforms: list[Any], ids: Labels) -> None:
+    for part in added_slices(len(vectors), vectors.dim):
+        rows = transformed(vectors.take(part), transforms)
+        if isinstance(index, faiss.IndexBinary):
+            index.add(Bits(index.d).compute_codes(rows))
+        elif is_ivf(index):
+            index.add_with_ids(rows, ids[part])
+        else:
+            index.add(rows)
+
+
+def _restore_direct_map(store: Any, kind: int, ids: Labels) -> None:
+    if kind == faiss.DirectMap.Array and not np.array_equal(np.sort(ids), np.arange(len(ids))):
+        kind = faiss.DirectMap.Hashtable  # an array has no place for other ids
+    store.set_direct_map_type(kind)

@@ -1,0 +1,120 @@
+"""hnswlib ⇄ plain arrays."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sid_index.checks import check_size
+from sid_index.hosts import originals
+from sid_index.hosts.adapter import Codec, check_metric
+from sid_index.hosts.contents import Blueprint, Contents
+from sid_index.hosts.hnswlib_host import files, objects
+from sid_index.hosts.hnswlib_host.records import Records
+from sid_index.hosts.mapped import streamed
+from sid_index.hosts.relinking import graph_for
+from sid_index.search.vectors import Floats, Rows, Vectors
+
+
+class _CosineCodec(Codec):
+    def to_stored(self, data: Any, name: str = "the vectors") -> Floats:
+        rows = super().to_stored(data, name)
+        lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
+        return rows / (lengths + 1e-30).astype(np.float32)[:, None]  # zero rows stay zero
+
+
+def codec(blueprint: Blueprint) -> Codec:
+    return _CosineCodec(blueprint) if blueprint.metric == "cosine" else Codec(blueprint)
+
+
+def recognises(source: Any) -> bool:
+    if isinstance(source, Path):
+        return files.is_index_file(source)
+    return any(kind.__module__ == "hnswlib" for kind in type(source).__mro__)
+
+
+def read(source: Any, metric: str | None, vectors: NDArray[Any] | None) -> Contents:
+    if isinstance(source, Path):
+        records = files.parse(source)
+        if metric is None:
+            raise ValueError(
+                f"{source} is an hnswlib file, which does not record its metric. Give the one "
+                "that it was built with: metric='l2', 'ip' or 'cosine'."
+            )
+        return _contents(records, metric, None, vectors)
+    space = objects.space_of(source)
+    check_metric(metric, space)
+    threads = source.num_threads if source.num_threads > 0 else None
+    if isinstance(source, objects.library().Index):
+        return _contents(objects.index_records(source), space, threads, vectors)
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        return _contents(objects.flat_records(source, Path(folder)), space, threads, vectors)
+
+
+def write(contents: Contents) -> Any:
+    settings = contents.blueprint.settings
+    if settings["class"] == "Index" and len(contents.labels):
+        graph = graph_for(contents, 2 * settings["M"], settings["M"], settings["ef_construction"])
+        if graph is not None:
+            return objects.filled_with_graph(contents, graph)
+    return objects.filled_by_adding(contents)
+
+
+def _contents(
+    records: Records, metric: str, threads: int | None, given: NDArray[Any] | None
+) -> Contents:
+    check_size(len(records.words), records.dim)
+    blueprint = _blueprint(records, metric, threads)
+    labels, live = records.labels_and_live()
+    graph = records.graph()
+    if given is None:
+        vectors = Vectors.from_blocks(_blocks(records, metric), len(labels), records.dim)
+    else:
+        order = np.argsort(labels.view(np.uint64))
+        vectors = _matching(given, records, np.argsort(order), codec(blueprint))
+        labels, live, graph = labels[order], live[order], graph and graph.reordered(order)
+    if graph is not None:
+        blueprint = replace(blueprint, graph=graph.packed())
+    links = None if graph is None else graph.base
+    return Contents(vectors, metric, labels, None if live.all() else live, links, blueprint)
+
+
+def _blueprint(records: Records, metric: str, threads: int | None) -> Blueprint:
+    settings = records.settings
+    degree = f" (M={settings['M']})" if "M" in settings else ""
+    description = f"hnswlib {settings['class']}{degree}"
+    return Blueprint(
+        "hnswlib", "hnswlib", records.dim, metric, description, threads=threads, settings=settings
+    )
+
+
+def _blocks(records: Records, metric: str) -> Iterator[Floats]:
+    for part, block in streamed(records.words, records.release):
+        rows = np.ascontiguousarray(records.vectors_in(block))
+        yield rows
+        if metric == "cosine":  # only now, so that the reader has refused NaN in its own words
+            _check_unit_length(rows, part.start)
+
+
+def _check_unit_length(rows: Floats, first_row: int) -> None:
+    lengths = np.linalg.norm(rows, axis=1)
+    wrong = (lengths != 0) & (np.abs(lengths - 1) > 1e-2)
+    if wrong.any():
+        raise ValueError(
+            f"Row {first_row + wrong.argmax()} has length {lengths[wrong.argmax()]:g}, so the "
+            "index was not built for 'cosine', which stores unit vectors. Use 'l2' or 'ip'."
+        )
+
+
+def _matching(given: NDArray[Any], records: Records, place: Rows, coder: Codec) -> Vectors:
+    """The originals, after checking that row `place[i]` of them is the host's row i."""
+    originals.check_shape(given, len(place), records.dim)
+    vectors = originals.adopted(given, coder.to_stored)
+    for part, block in streamed(records.words, records.release):
+        rows = vectors.take(place[part])
+        originals.check_rows(place[part], rows, records.vectors_in(block), rows, given.dtype)
+    return vectors
