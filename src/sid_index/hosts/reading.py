@@ -4,10 +4,15 @@ import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from sid_index import hooks
-from sid_index.checks import as_matrix, as_metric
+from sid_index.checks import as_matrix, as_metric, check_finite
 from sid_index.hosts.adapter import Adapter, Codec
-from sid_index.hosts.contents import Blueprint, Contents
+from sid_index.hosts.contents import Blueprint, Contents, Labels
+from sid_index.hosts.faiss_host import maker as faiss_maker
+from sid_index.hosts.hnswlib_host import maker as hnswlib_maker
+from sid_index.search.vectors import block_slices
 
 
 def read_host(host_or_path: Any, *, metric: str | None = None, vectors: Any = None) -> Contents:
@@ -48,8 +53,31 @@ def write_host(contents: Contents) -> Any:
     return _adapter_of(contents.blueprint).write(contents)
 
 
+def make_host(vectors: Any, index: str = "HNSW16,Flat", metric: str = "l2", ids: Any = None) -> Any:
+    """Build a host from a FAISS factory string or "hnswlib". `vectors` may be a memory map."""
+    rows, metric = as_matrix(vectors, "vectors"), as_metric(metric)
+    if not isinstance(index, str):
+        raise TypeError(f"index must be a FAISS factory string or 'hnswlib', but is {index!r}.")
+    labels = None if ids is None else _as_labels(ids, len(rows))
+    for part in block_slices(*rows.shape):
+        check_finite(rows[part], "the vectors", part.start)
+    if index == "hnswlib":
+        return hnswlib_maker.make_index(rows, metric, labels)
+    return faiss_maker.make_index(rows, index, metric, labels)
+
+
 def codec_for(blueprint: Blueprint) -> Codec:
     return _adapter_of(blueprint).codec(blueprint)
+
+
+def _as_labels(ids: Any, count: int) -> Labels:
+    labels = np.asarray(ids)
+    if labels.shape != (count,) or (count and labels.dtype.kind not in "iu"):
+        raise ValueError(
+            f"ids must be {count:,} whole numbers, one a row, but have shape {labels.shape} and "
+            f"type {labels.dtype}."
+        )
+    return labels.astype(np.int64)
 
 
 def _adapter_of(blueprint: Blueprint) -> Adapter:

@@ -26,6 +26,15 @@ def transformed(rows: Floats, transforms: list[Any]) -> Floats:
     return rows
 
 
+def as_bytes(rows: NDArray[Any], name: str) -> NDArray[np.uint8]:
+    if rows.size and (rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() > 255):
+        raise TypeError(
+            f"A binary index takes bytes, but {name} hold other values ({rows.dtype}). "
+            "Pack the bits with numpy.packbits."
+        )
+    return np.asarray(rows, np.uint8)
+
+
 class FloatCodec(Codec):
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
@@ -60,12 +69,7 @@ class BinaryCodec(FloatCodec):
 
     def to_stored(self, data: Any, name: str = "the vectors") -> Floats:
         rows = as_matrix(data, f"{name} (in bytes)", self.dim // 8)
-        if rows.size and (rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() > 255):
-            raise TypeError(
-                f"A binary index takes bytes, but {name} hold other values ({rows.dtype}). "
-                "Pack the bits with numpy.packbits."
-            )
-        return Bits(self.dim).decode(rows.astype(np.uint8))
+        return Bits(self.dim).decode(as_bytes(rows, name))
 
     def to_outside(self, rows: Floats) -> NDArray[Any]:
         return Bits(self.dim).compute_codes(rows)

@@ -11,6 +11,7 @@ import faiss
 
 from sid_index.hosts.adapter import damaged, require
 from sid_index.hosts.faiss_host.empty import SKIP_SEARCH_TABLES
+from sid_index.hosts.faiss_host.parts import reason_of
 from sid_index.hosts.mapped import MappedFile, first_bytes
 
 _LEAST_LIMIT = 1 << 26  # bytes; a small file may still need tables that it does not store
@@ -30,8 +31,7 @@ def open_index(file: MappedFile) -> Any:
         with _allocations_limited(max(2 * len(file.data), _LEAST_LIMIT)):
             index = read(reader, SKIP_SEARCH_TABLES | faiss.IO_FLAG_READ_ONLY)
     except (RuntimeError, MemoryError, UnicodeDecodeError) as error:
-        reason = re.sub(r"^Error in .*? at \S+:\d+: ", "", str(error), flags=re.DOTALL)
-        raise damaged(f"FAISS {faiss.__version__} cannot read it ({reason})") from error
+        raise damaged(f"FAISS {faiss.__version__} cannot read it ({reason_of(error)})") from error
     require(reader.rp_ <= len(file.data), "it ends in the middle of an array")
     file.release(file.data)
     return index

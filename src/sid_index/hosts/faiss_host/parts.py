@@ -1,5 +1,6 @@
 """A FAISS index taken apart: its wrappers, and the one or two indexes in it that hold rows."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -60,12 +61,18 @@ class Parts:
 
 def take_apart(root: Any) -> Parts:
     """Refuses what cannot be read faithfully."""
+    parts = layers_of(root)
+    _check_agreement(parts)
+    return parts
+
+
+def layers_of(root: Any) -> Parts:
+    """Refuses only classes that are not supported, so the index may be untrained."""
     parts, inner = Parts(root), root
     while inner is not None:
         layer = downcast(inner)
         parts.layers.append(layer)
         inner = _enter(layer, parts)
-    _check_agreement(parts)
     return parts
 
 
@@ -77,6 +84,11 @@ def downcast(index: Any) -> Any:
 
 def name_of(index: Any) -> str:
     return type(index).__name__
+
+
+def reason_of(error: Exception) -> str:
+    """The message of an error from FAISS, without the C++ function that raised it."""
+    return re.sub(r"^Error in .*? at \S+:\d+: ", "", str(error), flags=re.DOTALL)
 
 
 def is_ivf(index: Any) -> bool:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from sid_index.hosts.adapter import require
 from sid_index.hosts.contents import Labels
+from sid_index.hosts.faiss_host import fast_scan
 from sid_index.hosts.faiss_host.buffers import at_pointer, resized, view
 from sid_index.hosts.faiss_host.parts import is_ivf
 from sid_index.hosts.mapped import Release
@@ -22,13 +23,9 @@ Cells = NDArray[np.int32]  # the inverted list of each row; zero if the store ha
 def code_blocks(store: Any, release: Release) -> Iterator[tuple[Codes, Cells]]:
     """The codes in the store's own order, in blocks that stay small when decoded."""
     for cell, count, raw in _runs(store):
-        if _is_fast_scan(store):
-            codes = _unpacked(store, raw, count)
-        else:
-            codes = raw.reshape(count, store.code_size)
         for part in block_slices(count, store.d):
-            yield codes[part], np.full(part.stop - part.start, cell, np.int32)
-            release(codes[part])
+            yield _codes_in(store, raw, part), np.full(part.stop - part.start, cell, np.int32)
+            release(raw[part.start * store.code_size : part.stop * store.code_size])
 
 
 def check_store(store: Any) -> None:
@@ -89,15 +86,21 @@ def _put_list(store: Any, cell: int, codes: Codes, ids: Labels) -> None:
     _put_run(store, codes, at_pointer(lists.get_codes(cell), _size_of(store, len(ids)), np.uint8))
 
 
-def _put_run(store: Any, codes: Codes, raw: NDArray[np.uint8]) -> None:
+def _codes_in(store: Any, raw: NDArray[np.uint8], part: slice) -> Codes:
     if not _is_fast_scan(store):
+        return raw.reshape(-1, store.code_size)[part]
+    skipped = part.start % store.bbs
+    blocks = raw[_size_of(store, part.start - skipped) : _size_of(store, part.stop)]
+    return fast_scan.unpacked(blocks, store.bbs, store.code_size)[skipped:][
+        : part.stop - part.start
+    ]
+
+
+def _put_run(store: Any, codes: Codes, raw: NDArray[np.uint8]) -> None:
+    if _is_fast_scan(store):
+        raw[:] = fast_scan.packed(codes, store.bbs)
+    else:
         raw.reshape(codes.shape)[:] = codes
-        return
-    packer, padded = _packer(store), np.pad(codes, ((0, -len(codes) % store.bbs), (0, 0)))
-    blocks = raw.reshape(-1, packer.block_size)
-    blocks[:] = 0
-    for rows, block in zip(padded.reshape(len(blocks), -1), blocks, strict=True):
-        packer.pack_all(faiss.swig_ptr(rows), faiss.swig_ptr(block))
 
 
 def _runs(store: Any) -> Iterator[tuple[int, int, NDArray[np.uint8]]]:
@@ -114,23 +117,6 @@ def _runs(store: Any) -> Iterator[tuple[int, int, NDArray[np.uint8]]]:
             require(pointer is not None, "a list has ids but no codes")
             yield cell, count, at_pointer(pointer, _size_of(store, count), np.uint8)
             lists.release_codes(cell, pointer)
-
-
-def _unpacked(store: Any, raw: NDArray[np.uint8], count: int) -> Codes:
-    packer = _packer(store)
-    blocks = raw.reshape(-1, packer.block_size)
-    codes = np.zeros((len(blocks), store.bbs * store.code_size), np.uint8)
-    for rows, block in zip(codes, blocks, strict=True):
-        packer.unpack_all(faiss.swig_ptr(block), faiss.swig_ptr(rows))
-    return codes.reshape(-1, store.code_size)[:count]
-
-
-def _packer(store: Any) -> Any:
-    packer = store.get_CodePacker()
-    packer.thisown = True
-    sizes = (store.code_size, store.bbs, _size_of(store, 1))
-    require((packer.code_size, packer.nvec, packer.block_size) == sizes, "its blocks do not fit")
-    return packer
 
 
 def _is_fast_scan(store: Any) -> bool:

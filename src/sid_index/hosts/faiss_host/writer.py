@@ -5,6 +5,7 @@ from typing import Any
 import faiss
 import numpy as np
 
+from sid_index.hosts.adding import batches
 from sid_index.hosts.contents import Contents, Labels
 from sid_index.hosts.faiss_host.buffers import resized
 from sid_index.hosts.faiss_host.codecs import empty_parts, transformed
@@ -15,8 +16,6 @@ from sid_index.hosts.faiss_host.stores import put_codes
 from sid_index.hosts.faiss_host.tuning import write_tuning
 from sid_index.hosts.relinking import graph_for
 from sid_index.search.vectors import Vectors
-
-_ADDED_VALUES = 1 << 24  # FAISS shares out each call to `add` among its threads
 
 
 def write_index(contents: Contents) -> Any:
@@ -37,12 +36,6 @@ def write_index(contents: Contents) -> Any:
     if is_ivf(parts.store):
         _restore_direct_map(parts.store, contents.blueprint.settings["direct_map"], ids)
     return parts.root
-
-
-def added_slices(count: int, dim: int) -> list[slice]:
-    """The rows of each call to a host's `add`."""
-    size = _ADDED_VALUES // dim
-    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
 def _fill_stores(parts: Parts, contents: Contents, ids: Labels) -> None:
@@ -73,7 +66,7 @@ def _fill(
 
 
 def _add(index: Any, vectors: Vectors, transforms: list[Any], ids: Labels) -> None:
-    for part in added_slices(len(vectors), vectors.dim):
+    for part in batches(len(vectors), vectors.dim):
         rows = transformed(vectors.take(part), transforms)
         if isinstance(index, faiss.IndexBinary):
             index.add(Bits(index.d).compute_codes(rows))

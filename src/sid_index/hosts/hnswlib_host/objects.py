@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from sid_index.hosts.adding import batches
 from sid_index.hosts.contents import Contents
 from sid_index.hosts.graphs import Graph
 from sid_index.hosts.hnswlib_host import files
@@ -84,7 +85,7 @@ def filled_by_adding(contents: Contents) -> Any:
     host = empty_host(contents.metric, vectors.dim, contents.blueprint.settings, len(labels))
     if contents.blueprint.threads:
         host.set_num_threads(contents.blueprint.threads)
-    for part in block_slices(len(labels), vectors.dim):
+    for part in batches(len(labels), vectors.dim):
         host.add_items(vectors.take(part), labels[part])
     if contents.live is not None:
         remove = getattr(host, "mark_deleted", None) or host.delete_vector

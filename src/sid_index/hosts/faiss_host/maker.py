@@ -1,0 +1,76 @@
+"""Building a FAISS index from vectors."""
+
+import re
+from typing import Any
+
+import faiss
+import numpy as np
+from numpy.typing import NDArray
+
+from sid_index.hosts.adding import EF_CONSTRUCTION, batches
+from sid_index.hosts.contents import Labels
+from sid_index.hosts.faiss_host.codecs import as_bytes
+from sid_index.hosts.faiss_host.parts import is_ivf, layers_of, reason_of
+from sid_index.progress import stage
+
+_LEAST_SAMPLE = 65_536  # as many rows as FAISS's k-means uses for 8-bit codes
+_SAMPLE_PER_LIST = 64
+
+
+def make_index(vectors: NDArray[Any], factory: str, metric: str, ids: Labels | None) -> Any:
+    is_binary = re.search(r"(^|,)B[A-Z]", factory) is not None
+    if is_binary and metric != "l2":
+        raise ValueError(f"{factory!r} always uses Hamming distance. Leave metric= out.")
+    rows = as_bytes(vectors, "the vectors") if is_binary else vectors
+    host = _from_factory(rows.shape[1], factory, metric, is_binary)
+    parts = layers_of(host)
+    if parts.graph_index is not None:
+        parts.graph_index.hnsw.efConstruction = EF_CONSTRUCTION
+    if not host.is_trained:
+        _train(host, rows, parts.store.nlist if is_ivf(parts.store) else 0, factory)
+    if ids is None and parts.id_map is not None:
+        ids = np.arange(len(rows), dtype=np.int64)
+    elif ids is not None and parts.id_map is None and not parts.lists_hold_labels:
+        host = faiss.IndexBinaryIDMap2(host) if is_binary else faiss.IndexIDMap2(host)
+    for part in batches(*rows.shape):
+        if ids is None:
+            host.add(rows[part])
+        else:
+            host.add_with_ids(rows[part], ids[part])
+    return host
+
+
+def _from_factory(columns: int, factory: str, metric: str, is_binary: bool) -> Any:
+    kind = faiss.METRIC_L2 if metric == "l2" else faiss.METRIC_INNER_PRODUCT
+    try:
+        if is_binary:
+            return faiss.index_binary_factory(8 * columns, factory)
+        host = faiss.index_factory(columns, factory, kind)
+    except RuntimeError as error:
+        raise ValueError(
+            f"FAISS cannot make {factory!r} in dimension {columns} ({reason_of(error)}). "
+            "Give a factory string, such as 'HNSW16,Flat', or 'hnswlib'."
+        ) from error
+    if layers_of(host).store.metric_type != kind:
+        raise ValueError(
+            f"FAISS builds {factory!r} for L2 only, not for {metric!r}. "
+            "Choose another index, such as 'HNSW16,SQ8'."
+        )
+    if metric == "cosine":
+        return faiss.IndexPreTransform(faiss.NormalizationTransform(columns), host)
+    return host
+
+
+def _train(host: Any, vectors: NDArray[Any], lists: int, factory: str) -> None:
+    size = min(len(vectors), max(_LEAST_SAMPLE, _SAMPLE_PER_LIST * lists))
+    sample = np.sort(np.random.default_rng(0).choice(len(vectors), size, replace=False))
+    advice = "Give more vectors, or choose an index that needs no training, such as 'HNSW16,Flat'."
+    if size == 0:
+        raise ValueError(f"{factory!r} cannot be trained on no vectors. {advice}")
+    try:
+        with stage("Training the host"):
+            host.train(vectors[sample])
+    except RuntimeError as error:
+        raise ValueError(
+            f"{factory!r} cannot be trained on {size:,} vectors ({reason_of(error)}). {advice}"
+        ) from error

@@ -1,0 +1,73 @@
+"""Small data and hosts, built by FAISS and hnswlib themselves."""
+
+import json
+from dataclasses import replace
+
+import faiss
+import hnswlib
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from sid_index.hosts.contents import Blueprint
+
+DIM = 16
+KINDS = {"l2": faiss.METRIC_L2, "ip": faiss.METRIC_INNER_PRODUCT}
+
+
+def points(count, seed=0, dim=DIM):
+    return np.random.default_rng(seed).standard_normal((count, dim), np.float32)
+
+
+ROWS, QUERIES = points(700), points(40, seed=1)
+IDS = np.arange(len(ROWS)) * 3 + 10**12
+
+
+def faiss_host(factory, metric="l2", rows=ROWS):
+    host = faiss.index_factory(rows.shape[1], factory, KINDS[metric])
+    if "OPQ" in factory:
+        rotation = faiss.downcast_VectorTransform(host.chain.at(0))
+        rotation.niter = rotation.niter_pq_0 = 1
+    host.train(rows)
+    if "IDMap" in factory or (factory.startswith("IVF") and ",R" not in factory):
+        host.add_with_ids(rows, IDS[: len(rows)])
+    else:
+        host.add(rows)
+    return host
+
+
+def hnswlib_host(space="l2", rows=ROWS, labels=None, m=8):
+    host = hnswlib.Index(space, rows.shape[1])
+    host.init_index(len(rows) + 50, M=m, ef_construction=100, allow_replace_deleted=True)
+    host.set_num_threads(1)
+    if len(rows):
+        host.add_items(rows, labels)
+    return host
+
+
+def saved(host, folder):
+    path = folder / "index"
+    if isinstance(host, faiss.Index):
+        faiss.write_index(host, str(path))
+    elif isinstance(host, faiss.IndexBinary):
+        faiss.write_index_binary(host, str(path))
+    else:
+        host.save_index(str(path))
+    return path
+
+
+def through_json(contents):
+    values, arrays = contents.blueprint.to_plain()
+    assert all(array.dtype != object for array in arrays.values())
+    return replace(contents, blueprint=Blueprint.from_plain(json.loads(json.dumps(values)), arrays))
+
+
+def floats_of(contents):
+    return contents.vectors.take(slice(None))
+
+
+def scores(queries, rows, metric):
+    return cdist(queries, rows, "sqeuclidean") if metric == "l2" else queries @ rows.T
+
+
+def recall(found, truth):
+    return np.mean([np.isin(right, row).mean() for row, right in zip(found, truth, strict=True)])

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+from hosts.samples import IDS, QUERIES, ROWS, recall
+from scipy.spatial.distance import cdist
+
+from sid_index.hosts.reading import make_host, read_host
+
+
+@pytest.mark.parametrize("index", ["HNSW16,Flat", "IDMap,SQ8", "IVF1,Flat", "hnswlib"])
+@pytest.mark.parametrize("metric", ["l2", "ip", "cosine"])
+@pytest.mark.parametrize("ids", [None, IDS])
+def test_a_made_host_finds_the_true_neighbours(index, metric, ids, tmp_path):
+    np.save(tmp_path / "rows.npy", ROWS.astype(np.float64))
+    host = make_host(np.load(tmp_path / "rows.npy", mmap_mode="r"), index, metric, ids)
+    distances = -QUERIES @ ROWS.T
+    if metric != "ip":
+        distances = cdist(QUERIES, ROWS, {"l2": "euclidean", "cosine": "cosine"}[metric])
+    truth = distances.argsort(axis=1)[:, :3]
+
+    found = host.knn_query(QUERIES, 3)[0] if index == "hnswlib" else host.search(QUERIES, 3)[1]
+    assert recall(found, truth if ids is None else ids[truth]) > 0.9
+    settings = read_host(host, metric=metric).blueprint.settings
+    if "M" in settings:
+        assert settings.get("efConstruction", settings.get("ef_construction")) == 100
+
+
+def test_a_binary_host_is_made_from_bytes():
+    rows = np.random.default_rng(0).integers(256, size=(99, 8), dtype=np.uint8)
+    assert make_host(rows, "BHNSW8", ids=IDS[:99]).search(rows[5:6], 1)[1] == IDS[5]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((ROWS, "Nonsense"), "factory string"),
+        ((ROWS, "NSG16"), "IndexNSGFlat"),
+        ((ROWS[:5], "IVF64,Flat"), "cannot be trained on 5"),
+        ((ROWS[:0], "SQ8"), "cannot be trained"),
+        ((ROWS, "HNSW8,PQ4", "ip"), "L2 only"),
+        ((ROWS, "Flat", "l1"), "not supported"),
+        ((ROWS, "Flat", "l2", IDS[1:]), "700 whole numbers"),
+        ((ROWS, "hnswlib", "l2", IDS // 9), "repeated"),
+        ((ROWS * np.nan, "Flat"), "Row 0"),
+    ],
+)
+def test_bad_input_is_refused(arguments, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        make_host(*arguments)
