@@ -7,6 +7,9 @@ from typing import Any
 _HOMES = {
     "augment": "api.augment",
     "build": "api.augment",
+    "MultistepIndex": "api.multistep",
+    "multistep": "api.multistep",
+    "t_for_recall": "api.multistep",
     "PluginError": "hooks",
     "hookimpl": "hooks",
     "register": "hooks",
