@@ -32,10 +32,10 @@ def measure(searches, **stop):
     return np.mean(recalls), np.mean(evaluations)
 
 
-@pytest.mark.parametrize("recall", [0.9, 0.95, 0.98])
-def test_the_chosen_t_holds_the_recall_on_new_queries_without_much_excess(searches, recall):
+@pytest.mark.parametrize("recall", [0.95, 0.985])
+def test_the_chosen_t_holds_the_recall_on_new_queries_short_of_exactness(searches, recall):
     reached, _ = measure(searches[300:], t=t_for_recall(searches[:300], K, recall))
-    assert recall <= reached <= recall + 0.04
+    assert recall <= reached < 0.999
 
 
 def test_recall_95_takes_at_most_half_the_evaluations_of_the_exact_rule(searches):

@@ -1,0 +1,61 @@
+"""What every reader is given, what it returns, and how it reports trouble."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of `read_vectors`."""
+
+    patterns: tuple[str, ...]
+    id_column: str | None
+    delimiter: str | None
+    decimal: str | None
+    header: bool | None
+    encoding: str
+
+
+@dataclass(frozen=True, eq=False)
+class VectorFile:
+    vectors: NDArray[Any]  # (rows, dimension); may be a read-only memory map
+    ids: NDArray[Any] | None = None  # (rows,): int64, uint64 or text
+    metric: str | None = None  # "l2", "ip", "cosine", or the file's own word for another
+    queries: NDArray[Any] | None = None
+    ignored: tuple[str, ...] = ()  # the columns or arrays that were not read
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise ValueError(
+            f"This format needs {module.partition('.')[0]}. Run: pip install 'sid-index[{extra}]'"
+        ) from error
+
+
+@contextmanager
+def decoding(kind: str) -> Iterator[None]:
+    """Libraries raise errors of many types on a damaged file. Enclose only calls to them."""
+    try:
+        yield
+    except Exception as error:
+        raise ValueError(
+            f"It cannot be read as {kind} ({error}). If it is cut short or in another format, "
+            "save or download it again."
+        ) from error
+
+
+def quoted(value: str) -> str:
+    """A user's text, short enough for a message, and with control characters escaped."""
+    return repr(value if len(value) <= 40 else value[:39] + "…")
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(map(quoted, names[:6])) + (", …" if len(names) > 6 else "")
