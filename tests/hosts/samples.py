@@ -18,8 +18,12 @@ def points(count, seed=0, dim=DIM):
     return np.random.default_rng(seed).standard_normal((count, dim), np.float32)
 
 
+def ids_for(rows):
+    return np.arange(len(rows)) * 3 + 10**12
+
+
 ROWS, QUERIES = points(700), points(40, seed=1)
-IDS = np.arange(len(ROWS)) * 3 + 10**12
+IDS = ids_for(ROWS)
 
 
 def faiss_host(factory, metric="l2", rows=ROWS):
@@ -29,7 +33,7 @@ def faiss_host(factory, metric="l2", rows=ROWS):
         rotation.niter = rotation.niter_pq_0 = 1
     host.train(rows)
     if "IDMap" in factory or (factory.startswith("IVF") and ",R" not in factory):
-        host.add_with_ids(rows, IDS[: len(rows)])
+        host.add_with_ids(rows, ids_for(rows))
     else:
         host.add(rows)
     return host

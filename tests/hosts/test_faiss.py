@@ -250,9 +250,9 @@ def test_hosts_that_cannot_be_read_faithfully_are_refused():
         read_host(faiss.index_factory(DIM, "IVF8,Flat"))
     with pytest.raises(ValueError, match="uses 'l2'"):
         read_host(shared_host("Flat", "l2"), metric="ip")
-    with pytest.raises(TypeError, match="9-bit.*vectors="):
+    with pytest.raises(TypeError, match=r"9-bit.*vectors="):
         read_host(shared_host("PQ2x9np", "l2"))
-    with pytest.raises(TypeError, match="ndarray.*sid_index.build"):
+    with pytest.raises(TypeError, match=r"ndarray.*sid_index.build"):
         read_host(ROWS)
     confused = faiss_host("IDMap,IVF8,Flat")
     confused.remove_ids(IDS[:5])
@@ -270,3 +270,10 @@ def test_nan_rows_are_refused(factory, message):
     host.add(more)
     with pytest.raises(ValueError, match=message):
         read_host(host)
+
+
+@pytest.mark.parametrize("factory", ["PQ8x4fs_96", "IVF2,PQ8x4fsr_96", "SQ6"])
+def test_codes_that_span_several_blocks_come_back(factory):
+    rows = points(2500, dim=1024)
+    host = faiss_host(factory, rows=rows)
+    assert_same_answers(host, write_host(read_host(host)), rows[::100])

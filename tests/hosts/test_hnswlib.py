@@ -76,6 +76,13 @@ def test_an_empty_index_comes_back_ready_for_rows(from_file, tmp_path):
     assert again.knn_query(ROWS[4], 1)[0] == 4
 
 
+def test_a_loaded_index_comes_back(tmp_path):
+    host = hnswlib.Index("l2", DIM)
+    host.load_index(str(saved(hnswlib_host(), tmp_path)))
+    again = write_host(through_json(read_host(host)))
+    assert_array_equal(again.knn_query(QUERIES, 5)[0], host.knn_query(QUERIES, 5)[0])
+
+
 def test_the_metric_of_a_file_is_never_guessed(tmp_path):
     path = saved(hnswlib_host(), tmp_path)
     with pytest.raises(ValueError, match="does not record its metric"):
@@ -104,5 +111,5 @@ def test_an_uninitialised_index_is_refused(kind):
 def test_nan_rows_are_refused(space):
     rows = ROWS[:50].copy()
     rows[7, 0] = np.nan
-    with pytest.raises(ValueError, match="Row 7 .* nan"):
+    with pytest.raises(ValueError, match=r"Row 7 .* nan"):
         read_host(hnswlib_host(space, rows))

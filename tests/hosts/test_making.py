@@ -24,6 +24,11 @@ def test_a_made_host_finds_the_true_neighbours(index, metric, ids, tmp_path):
         assert settings.get("efConstruction", settings.get("ef_construction")) == 100
 
 
+@pytest.mark.parametrize("index", ["HNSW16,Flat", "hnswlib"])
+def test_a_host_is_made_from_no_rows(index):
+    assert read_host(make_host(ROWS[:0], index, "cosine")).vectors.data.shape == (0, 16)
+
+
 def test_a_binary_host_is_made_from_bytes():
     rows = np.random.default_rng(0).integers(256, size=(99, 8), dtype=np.uint8)
     assert make_host(rows, "BHNSW8", ids=IDS[:99]).search(rows[5:6], 1)[1] == IDS[5]

@@ -32,7 +32,7 @@ def test_originals_replace_the_codes_and_must_match_them(factory):
 
     swapped = ROWS.copy()
     swapped[[20, 600]] = ROWS[[600, 20]]
-    with pytest.raises(ValueError, match="Row (20|600) of vectors="):
+    with pytest.raises(ValueError, match=r"Row (20|600) of vectors="):
         read_host(host, vectors=swapped)
     for wrong in (ROWS[1:], ROWS[:, 1:]):
         with pytest.raises(ValueError, match="700 rows of dimension 16"):

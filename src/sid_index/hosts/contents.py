@@ -13,6 +13,12 @@ Arrays = Mapping[str, NDArray[Any]]
 Labels = NDArray[np.int64]
 Links = NDArray[np.int32]
 
+_TRUTHS = {
+    "originals": "the original vectors",
+    "transformed": "the vectors after the index's transform, since it keeps no originals",
+    "decoded": "the decoded vectors, since the index keeps no originals",
+}
+
 
 @dataclass(frozen=True, eq=False)
 class Blueprint:
@@ -23,7 +29,7 @@ class Blueprint:
     dim: int  # of the vectors that users pass; in bits for a binary host
     metric: str
     description: str
-    truth: str = "originals"  # what recall refers to: or "transformed", or "decoded"
+    truth: str = "originals"  # what recall refers to: a key of `_TRUTHS`
     renumbers: bool = False  # labels are row numbers, so they shift down after a removal
     requires_ids: bool = False  # the host refuses rows that come without labels
     threads: int | None = None  # None follows OpenMP, as FAISS does
@@ -35,6 +41,11 @@ class Blueprint:
     def accepts_ids(self) -> bool:
         """Whether users may choose labels, as with `add_with_ids`."""
         return not self.renumbers
+
+    @property
+    def truth_in_words(self) -> str:
+        """What recall refers to, for reports."""
+        return _TRUTHS[self.truth]
 
     def without_graph(self) -> Self:
         return replace(self, graph={})

@@ -5,13 +5,18 @@ import numpy as np
 
 from sid_index.hosts.contents import Contents, Links
 from sid_index.hosts.faiss_host.hnsw import read_graph
-from sid_index.hosts.graphs import Graph, upper_lists
+from sid_index.hosts.graphs import MAX_LEVEL, Graph, upper_lists
 from sid_index.hosts.mapped import keep
 from sid_index.search.vectors import Floats
 
 
-def graph_for(contents: Contents, base_width: int, upper_width: int, effort: int) -> Graph | None:
-    """The host's own graph, or one over `contents.links`. None leaves it to the host's `add`."""
+def graph_for(
+    contents: Contents, base_width: int, upper_width: int, effort: int, top_level: int = MAX_LEVEL
+) -> Graph | None:
+    """The host's own graph, or one over `contents.links`. None leaves it to the host's `add`.
+
+    `effort` is the host's efConstruction, and `top_level` the highest level that it allows.
+    """
     if contents.blueprint.graph:
         return Graph.unpacked(contents.blueprint.graph, base_width, upper_width)
     count = len(contents.labels)
@@ -21,7 +26,8 @@ def graph_for(contents: Contents, base_width: int, upper_width: int, effort: int
     base[:, : contents.links.shape[1]] = contents.links[:, :base_width]
     raised = np.random.default_rng(0).choice(count, -(-count // upper_width), replace=False)
     raised.sort()
-    above = _graph_over(contents.vectors.take(raised), contents.metric, upper_width, effort)
+    sample = contents.vectors.take(raised)
+    above = _graph_over(sample, contents.metric, upper_width, effort, top_level)
     levels = np.zeros(count, np.int32)
     levels[raised] = above.levels + 1
     upper = _all_lists(above)
@@ -29,12 +35,13 @@ def graph_for(contents: Contents, base_width: int, upper_width: int, effort: int
     return Graph(levels, base, upper, int(raised[above.entry]))
 
 
-def _graph_over(rows: Floats, metric: str, width: int, effort: int) -> Graph:
+def _graph_over(rows: Floats, metric: str, width: int, effort: int, level_count: int) -> Graph:
     """An HNSW graph whose level 0 is as narrow as the rest, so that it can serve as level 1."""
     kind = faiss.METRIC_L2 if metric == "l2" else faiss.METRIC_INNER_PRODUCT
     index = faiss.IndexHNSWFlat(rows.shape[1], max(2, width), kind)
     index.hnsw.set_nb_neighbors(0, width)
     index.hnsw.efConstruction = effort
+    index.hnsw.assign_probas.resize(min(level_count, index.hnsw.assign_probas.size()))
     index.add(rows)
     return read_graph(index.hnsw, len(rows), keep)
 

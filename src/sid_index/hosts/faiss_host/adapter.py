@@ -25,7 +25,8 @@ def read(source: Any, metric: str | None, vectors: NDArray[Any] | None) -> Conte
     if not isinstance(source, Path):
         return read_index(source, metric, vectors, keep)
     file = MappedFile(source)
-    return read_index(files.open_index(file), metric, vectors, file.release)
+    with files.faults_explained():
+        return read_index(files.open_index(file), metric, vectors, file.release)
 
 
 def write(contents: Contents) -> Any:

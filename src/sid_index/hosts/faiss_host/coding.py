@@ -98,7 +98,9 @@ class _Quantised(Coding):
     def cells_of(self, rows: Floats) -> Cells:
         if not is_ivf(self.store) or len(rows) == 0:
             return super().cells_of(rows)
-        return self.store.quantizer.assign(rows, 1)[:, 0].astype(np.int32)
+        cells = self.store.quantizer.assign(rows, 1)[:, 0]
+        require(cells.min() >= 0, "its coarse quantiser finds no list for a row")
+        return cells.astype(np.int32)
 
 
 class _Halves(_Quantised):

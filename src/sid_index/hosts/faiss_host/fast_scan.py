@@ -4,6 +4,8 @@ A block has, for each pair of pieces and each group of 32 rows, 16 bytes for eit
 holds row 8 (j % 2) + j // 2 of the group in its low half, and the row 16 further on in its high.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -24,6 +26,6 @@ def packed(codes: Bytes, block_rows: int) -> Bytes:
     return np.stack(_swap_halves(grid[:, :, :, 0], grid[:, :, :, 1]), axis=3).ravel()
 
 
-def _swap_halves(first: Bytes, second: Bytes) -> tuple[Bytes, Bytes]:
+def _swap_halves(first: Bytes, second: Bytes) -> tuple[NDArray[Any], NDArray[Any]]:
     """Bytes of both low halves, and bytes of both high halves."""
     return first & 15 | second << 4, first >> 4 | second & 240

@@ -27,14 +27,20 @@ def open_index(file: MappedFile) -> Any:
     """An index whose large arrays are views of the file, which must outlive it."""
     reader = faiss.ZeroCopyIOReader(faiss.swig_ptr(file.data), len(file.data))
     read = faiss.read_index_binary if file.data[:2].tobytes() == b"IB" else faiss.read_index
-    try:
-        with _allocations_limited(max(2 * len(file.data), _LEAST_LIMIT)):
-            index = read(reader, SKIP_SEARCH_TABLES | faiss.IO_FLAG_READ_ONLY)
-    except (RuntimeError, MemoryError, UnicodeDecodeError) as error:
-        raise damaged(f"FAISS {faiss.__version__} cannot read it ({reason_of(error)})") from error
+    with _allocations_limited(max(2 * len(file.data), _LEAST_LIMIT)):
+        index = read(reader, SKIP_SEARCH_TABLES | faiss.IO_FLAG_READ_ONLY)
     require(reader.rp_ <= len(file.data), "it ends in the middle of an array")
     file.release(file.data)
     return index
+
+
+@contextmanager
+def faults_explained() -> Iterator[None]:
+    """FAISS finds some damage as it reads a file, and some only when the parts are used."""
+    try:
+        yield
+    except (RuntimeError, UnicodeDecodeError) as error:
+        raise damaged(f"FAISS {faiss.__version__} cannot read it ({reason_of(error)})") from error
 
 
 @contextmanager

@@ -31,10 +31,15 @@ def list_widths(hnsw: Any) -> tuple[int, int]:
     return int(widths[0]), int(widths[1])
 
 
+def highest_level(hnsw: Any) -> int:
+    """The highest level that has a width, whether or not a row is on it."""
+    return hnsw.cum_nneighbor_per_level.size() - 2
+
+
 def read_graph(hnsw: Any, count: int, release: Release) -> Graph:
     base_width, upper_width = list_widths(hnsw)
     levels = view(hnsw.levels, count, np.int32, "levels") - 1
-    known = (levels >= 0) & (levels < hnsw.cum_nneighbor_per_level.size() - 1)
+    known = (levels >= 0) & (levels <= highest_level(hnsw))
     require(known.all(), "a row is on a level that does not exist")
     offsets = _offsets(levels, base_width, upper_width)
     stored = view(hnsw.offsets, count + 1, np.int64, "offsets")

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from sid_index.checks import check_size
 from sid_index.hosts import originals
-from sid_index.hosts.adapter import check_metric
+from sid_index.hosts.adapter import check_metric, require
 from sid_index.hosts.contents import Blueprint, Contents, Labels
 from sid_index.hosts.faiss_host.buffers import view
 from sid_index.hosts.faiss_host.codecs import FloatCodec, transformed
@@ -53,6 +53,9 @@ def _check(parts: Parts, metric: str | None, given: NDArray[Any] | None) -> None
         check_size(store.ntotal, store.d)
         coding_of(store)
         check_store(store)
+    probe = np.ones((1, parts.root.d), np.float32)
+    probed = transformed(probe, parts.transforms + parts.base_transforms)
+    require(np.isfinite(probed).all(), "its transforms give NaN or infinite values")
     if given is not None:
         if parts.is_binary:
             raise ValueError("A binary index holds its vectors exactly. Leave vectors= out.")

@@ -18,6 +18,7 @@ from sid_index.search.vectors import block_slices
 
 Codes = NDArray[np.uint8]  # (rows, code size)
 Cells = NDArray[np.int32]  # the inverted list of each row; zero if the store has none
+_DIRECT_MAPS = (faiss.DirectMap.NoMap, faiss.DirectMap.Array, faiss.DirectMap.Hashtable)
 
 
 def code_blocks(store: Any, release: Release) -> Iterator[tuple[Codes, Cells]]:
@@ -34,6 +35,7 @@ def check_store(store: Any) -> None:
         view(_array_of(store), _size_of(store, store.ntotal), np.uint8, "bytes of codes")
         return
     require(store.invlists is not None, "it has no inverted lists")
+    require(store.direct_map.type in _DIRECT_MAPS, "its direct map is of no known type")
     lists = faiss.downcast_InvertedLists(store.invlists)
     require(lists.nlist == store.nlist == store.quantizer.ntotal, "its lists and centroids differ")
     if _is_fast_scan(store):

@@ -10,7 +10,7 @@ from sid_index.hosts.contents import Contents, Labels
 from sid_index.hosts.faiss_host.buffers import resized
 from sid_index.hosts.faiss_host.codecs import empty_parts, transformed
 from sid_index.hosts.faiss_host.coding import Bits, Tabled, coding_of
-from sid_index.hosts.faiss_host.hnsw import list_widths, write_graph
+from sid_index.hosts.faiss_host.hnsw import highest_level, list_widths, write_graph
 from sid_index.hosts.faiss_host.parts import Parts, is_ivf
 from sid_index.hosts.faiss_host.stores import put_codes
 from sid_index.hosts.faiss_host.tuning import write_tuning
@@ -47,7 +47,7 @@ def _fill_stores(parts: Parts, contents: Contents, ids: Labels) -> None:
         transforms, holds_codes = transforms + parts.base_transforms, False
     if parts.graph_index is not None:
         hnsw = parts.graph_index.hnsw
-        graph = graph_for(contents, *list_widths(hnsw), hnsw.efConstruction)
+        graph = graph_for(contents, *list_widths(hnsw), hnsw.efConstruction, highest_level(hnsw))
         if graph is None:
             _add(parts.graph_index, vectors, transforms, ids)
             return

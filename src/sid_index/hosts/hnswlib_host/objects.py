@@ -33,12 +33,12 @@ def space_of(host: Any) -> str:
 
 
 def index_records(host: Any) -> Records:
-    state = host.__getstate__()[0]
     if "persist_dirty" in dir(host):
         raise TypeError(
             "This index is from chroma-hnswlib, a fork that is not supported. "
             "Pass its vectors to sid_index.build."
         )
+    state = host.__getstate__()[0]
     if not state["index_inited"]:
         raise ValueError("The hnswlib index is not initialised. Call init_index or load_index.")
     count = state["cur_element_count"]
