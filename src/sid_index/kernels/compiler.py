@@ -12,6 +12,7 @@ from numba import njit
 from numba.core import event
 
 from sid_index.kernels.cpu import INSTRUCTIONS
+from sid_index.kernels.inlining import register_helper
 
 Compiled = Callable[..., Any]
 
@@ -27,7 +28,9 @@ _PACKAGE = Path(__file__).parents[1]
 
 def inline(function: Callable[..., Any]) -> Compiled:
     """Compile a helper that only kernels call. It cannot allocate, and counts no references."""
-    return njit(forceinline=True, no_cpython_wrapper=True, _nrt=False, **_OPTIONS)(function)
+    options = {"forceinline": True, "no_cpython_wrapper": True, "_nrt": False}
+    register_helper(function, _OPTIONS | options)
+    return function
 
 
 def kernel(function: Callable[..., Any]) -> Compiled:

@@ -87,7 +87,7 @@ def choose(
     gaps, compared, links = work
     dim, stride = vectors.dim, vectors.dim + BUFFER_SLACK
     for at in range(count):
-        if chosen == most:
+        if chosen >= most:
             break
         if gaps[at] * relax < squares[at]:
             continue

@@ -66,7 +66,7 @@ _scan_at = _SCAN.view
 class Scanner:
     """Exact search over `rows` (default: all), by squared L2 or by negated inner product.
 
-    With `keep_codes`, the first search makes codes of a byte per component, for all later ones.
+    With `keep_codes`, the codes, a byte per component, are made once and kept.
     """
 
     def __init__(
@@ -77,6 +77,7 @@ class Scanner:
         keep_codes: bool = False,
     ) -> None:
         self._vectors, self._keep_codes = vectors, keep_codes
+        self._asked = 0
         self.rows = np.arange(len(vectors), dtype=np.int32) if rows is None else rows.astype("i4")
         sample = vectors.take(self.rows[:: len(self.rows) // 64 + 1])
         self._centre = (sample.sum(axis=0, dtype=np.float64) / max(len(sample), 1)).astype("f4")
@@ -84,6 +85,7 @@ class Scanner:
 
     def search(self, queries: Floats, k: int) -> Found:
         """The k best rows for each of the contiguous queries. Ties go to the earlier row."""
+        queries = queries if queries.flags.writeable else queries.copy()  # spares a compilation
         best = np.full((len(queries), k), NO_KEY)
         costs = np.empty(best.shape, np.float32)
         for panels, last in self._pieces(len(queries)):
@@ -105,7 +107,8 @@ class Scanner:
             for_chunks(work, len(queries), min(256, -(-len(queries) // thread_count())))
 
     def _pieces(self, query_count: int) -> Iterator[tuple[Struct, bool]]:
-        if self._keep_codes:
+        self._asked += query_count
+        if self._keep_codes and self._asked >= _WORTH_ENCODING:
             yield self._kept, True
         elif query_count < _WORTH_ENCODING:
             yield plain_rows(self.rows), True

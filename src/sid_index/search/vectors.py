@@ -36,6 +36,7 @@ BUFFER_SLACK = 16  # floats that `decoded` may write past the end of a vector
 _STORE = Layout(
     "Vectors",
     form=INT,
+    count=INT,
     dim=INT,
     row_bytes=INT,
     data=BYTES,
@@ -99,6 +100,7 @@ class Vectors:
         plain = {"float32": _FLOAT32, "uint8": _UINT8, "float16": _FLOAT16}[self.data.dtype.name]
         return _STORE(
             form=plain if self.codebook is None else _CODED,
+            count=len(self),
             dim=self.dim,
             row_bytes=self.data.shape[1] * self.data.itemsize,
             data=self.data,
@@ -120,6 +122,9 @@ class Vectors:
     def blocks(self) -> Iterator[Floats]:
         """All rows as float32, a few megabytes at a time."""
         return (self.take(part) for part in block_slices(len(self), self.dim))
+
+    def first(self, count: int) -> Self:
+        return replace(self, data=self.data[:count])
 
     def subset(self, rows: Rows) -> Self:
         data = aligned((len(rows), self.data.shape[1]), self.data.dtype)

@@ -1,0 +1,75 @@
+"""The main job: from a host, or from vectors, to an index that holds a stated recall."""
+
+from typing import Any
+
+import numpy as np
+
+from sid_index import hooks
+from sid_index.checks import as_count, as_recall
+from sid_index.hosts.reading import codec_for, make_host, read_host
+from sid_index.index.base import Index, checked_sample
+from sid_index.index.core import Core
+from sid_index.index.faiss_dialect import FaissIndex
+from sid_index.index.fitting import fit
+from sid_index.index.hnswlib_dialect import HnswlibIndex
+from sid_index.index.state import HIDDEN, LIVE, Settings
+from sid_index.kernels.threads import using_threads
+from sid_index.progress import showing_progress
+
+_MOST_PARTITIONS = 64
+
+
+def augment(
+    host: Any,
+    *,
+    recall: float = 0.95,
+    queries: Any = None,
+    partitions: int = 5,
+    estimator: str = "structural",
+    vectors: Any = None,
+    metric: str | None = None,
+    adapt: bool = True,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Any:
+    """A drop-in for a FAISS or hnswlib index, or its file, that holds `recall` in every partition.
+
+    The host is left as it is, and may be dropped.
+
+    queries: a sample of real queries to calibrate on.
+    partitions: how many equal shares of the points, from easy to hard, each get the recall.
+    estimator: the name of the measure of intrinsic dimension that orders them.
+    vectors: the originals of a compressed host, in the order of its rows. A memory map will do.
+    metric: "l2", "ip" or "cosine", for an hnswlib file, which omits it.
+    adapt: whether searches go deeper while queries are unlike the calibrated ones.
+    progress: whether to show progress on stderr. By default, only on a terminal.
+    """
+    options = _checked(recall, partitions, estimator, adapt, seed)
+    with showing_progress(progress):
+        contents = read_host(host, metric=metric, vectors=vectors)
+        blueprint, live = contents.blueprint, contents.live
+        sample = None if queries is None else checked_sample(codec_for(blueprint), queries).copy()
+        status = np.full(len(contents.labels), LIVE, np.uint8)
+        if live is not None:
+            status[~live] = HIDDEN
+        with using_threads(blueprint.threads):
+            settings = Settings(contents.metric, *options)
+            state = fit(settings, contents.vectors, contents.labels, status, contents.links, sample)
+    dialect: type[Index] = HnswlibIndex if blueprint.dialect == "hnswlib" else FaissIndex
+    return dialect(Core(state), blueprint)
+
+
+def build(
+    vectors: Any, index: str = "HNSW16,Flat", *, metric: str = "l2", ids: Any = None, **options: Any
+) -> Any:
+    """Make a host, from a FAISS factory string or "hnswlib", and `augment` it with the options."""
+    with showing_progress(options.get("progress")):
+        return augment(make_host(vectors, index, metric, ids), **options)
+
+
+def _checked(
+    recall: Any, partitions: Any, estimator: str, adapt: Any, seed: Any
+) -> tuple[float, int, str, bool, int]:
+    hooks.find("estimators", estimator)
+    count = as_count(partitions, "partitions", most=_MOST_PARTITIONS)
+    return as_recall(recall), count, estimator, bool(adapt), as_count(seed, "seed", 0, 2**63 - 1)

@@ -1,0 +1,95 @@
+"""Each row's nearest neighbours at a stated recall, by a calibrated walk or by a scan."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
+
+from sid_index.calibration.fitting import Needs
+from sid_index.calibration.sampling import Sample, scan_cost, walk_cost, without_own
+from sid_index.progress import stage
+from sid_index.search.building import new_graph, slices_of
+from sid_index.search.graph import Graph
+from sid_index.search.scan import Found, Scanner
+from sid_index.search.twins import distinct_rows, first_copies
+from sid_index.search.vectors import Floats, Vectors
+from sid_index.search.walk import GAVE_UP, REASON, Effort, Walk
+
+Neighbours = tuple[NDArray[np.int32], Floats]  # rows and true distances (m, k), nearest first
+
+_SAMPLE = 500
+_BUILD_COST = 40_000  # nanoseconds per row, as `scan_cost` counts them
+_BATCH_GAIN = 3  # how much quicker than `scan_cost` a scan is in a large batch
+
+
+def find_neighbours(
+    vectors: Vectors, k: int, *, queries: Floats | None = None, recall: float = 0.95, seed: int = 0
+) -> Neighbours:
+    """Euclidean neighbours of `queries`, or else of each stored row, itself excluded."""
+    rows, rng = np.arange(len(vectors), dtype=np.int32), np.random.default_rng(seed)
+    count = len(vectors if queries is None else queries)
+    scans = count * scan_cost(len(vectors), vectors.dim) / _BATCH_GAIN
+    if recall >= 1 or scans < len(vectors) * _BUILD_COST or 50 * k > len(vectors):
+        return neighbours_of(vectors, rows, k, None, queries)
+    # The walk would count copies as one, so data that has them is scanned.
+    if len(distinct_rows(first_copies(vectors))) < 0.99 * len(vectors):
+        return neighbours_of(vectors, rows, k, None, queries)
+    with threadpool_limits(1):
+        graph = new_graph(vectors, rows, None, rng)
+    sample = Sample.stored(vectors, rows, _SAMPLE, rng)
+    if queries is not None:
+        sample = Sample.outside(rng.permutation(queries)[:_SAMPLE])
+    effort = fitted_effort(graph, rows, sample, k, recall)
+    if effort is None or count * walk_cost(graph, effort.work) > scans:
+        return neighbours_of(vectors, rows, k, None, queries)
+    return neighbours_of(
+        vectors, rows, k, Walk(graph, k, effort, from_own_row=queries is None), queries
+    )
+
+
+def fitted_effort(
+    graph: Graph, nodes: NDArray[Any], sample: Sample, k: int, recall: float
+) -> Effort | None:
+    """For queries like the sample. Stored points start at their own row."""
+    trace = sample.traced(graph, nodes, (k,), from_own_row=bool(sample.own_rows[0] >= 0))
+    return Needs.of_all(trace, k).least_effort(recall)
+
+
+def neighbours_of(
+    vectors: Vectors,
+    nodes: NDArray[np.int32],
+    k: int,
+    walk: Walk | None,
+    queries: Floats | None = None,
+) -> Neighbours:
+    """Neighbours among `nodes`, for `queries` or else for every row (left unset if no node)."""
+    scanner = Scanner(vectors, nodes, keep_codes=walk is None)
+    asked = nodes if queries is None else np.arange(len(queries))
+    shape = (len(vectors if queries is None else queries), k)
+    ids, radii = np.empty(shape, np.int32), np.empty(shape, np.float32)
+    with stage("Finding neighbours", len(asked)) as advance:
+        for part in slices_of(asked, vectors):
+            rows = asked[part]
+            stored = queries is None
+            sample = (
+                Sample(vectors.take(rows), rows)
+                if queries is None
+                else Sample.outside(queries[rows])
+            )
+            ids[rows], squares = _search(scanner, walk, sample, k, stored)
+            radii[rows] = np.sqrt(squares)
+            advance(len(rows))
+    return ids, radii
+
+
+def _search(scanner: Scanner, walk: Walk | None, sample: Sample, k: int, stored: bool) -> Found:
+    if walk is None:
+        found = scanner.search(sample.queries, k + stored)
+        return without_own(found, sample.own_rows) if stored else found
+    rows, costs, notes, gave_up = walk.run(sample.queries, sample.own_rows)
+    if gave_up:
+        again = notes[:, REASON] == GAVE_UP
+        rest = Sample(sample.queries[again], sample.own_rows[again])
+        rows[again], costs[again] = _search(scanner, None, rest, k, stored)
+    return rows, costs

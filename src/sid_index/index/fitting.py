@@ -1,0 +1,169 @@
+"""From rows to a whole state: codes, neighbours, structural ID, partitions, links and table."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
+
+from sid_index.calibration.neighbours import Neighbours, fitted_effort, neighbours_of
+from sid_index.calibration.sampling import Sample, scan_cost
+from sid_index.calibration.table import calibrate
+from sid_index.dimension.estimation import run_estimator
+from sid_index.dimension.neighbourhood import Neighbourhood
+from sid_index.index.state import PERCENTILES, Health, Settings, State
+from sid_index.partitioning.shares import assign, equal_cuts
+from sid_index.progress import stage
+from sid_index.search import building
+from sid_index.search.estimates import EUCLIDEAN, LIFTED, SPHERE
+from sid_index.search.graph import RADIUS_ONE, RADIUS_STEPS, Graph
+from sid_index.search.linking import Links, link_back
+from sid_index.search.steps import SETTLED
+from sid_index.search.twins import distinct_rows, first_copies, twin_chain
+from sid_index.search.vectors import Floats, Vectors, block_slices
+from sid_index.search.walk import Effort, Walk
+
+NEIGHBOURS = 30  # from which a point's ID is estimated
+EVEN_NORMS = 1e-3  # how far norms may differ for the rows to count as lying on a sphere
+_HEADROOM = 1.1  # lets somewhat longer rows be added without a refit
+_FEWEST_NODES = 2000  # too few to calibrate on
+_WIDEST = 8192  # beyond this, principal components cost more than they save
+_CHEAPEST_WALK = 6000  # nanoseconds, as `scan_cost` counts them
+_NEIGHBOUR_RECALL, _NEIGHBOUR_BUDGET = 0.9, 1500
+
+
+def fit(
+    settings: Settings,
+    vectors: Vectors,
+    labels: NDArray[np.int64],
+    status: NDArray[np.uint8],
+    links: Links | None = None,
+    queries: Floats | None = None,
+) -> State:
+    """`links` is a graph to start from, which may be overwritten."""
+    rng, heads = np.random.default_rng(settings.seed), first_copies(vectors)
+    nodes, norms = distinct_rows(heads), norms_of(vectors)
+    form = _form_for(settings.metric, norms)
+    health = Health(len(heads) - len(nodes), int((norms == 0).sum()), uneven_norms=form == LIFTED)
+    with threadpool_limits(1):  # our own threads already use the cores
+        graph = None
+        if wants_graph(len(nodes), vectors.dim):
+            if links is not None:
+                health = replace(health, unreachable=_count_unreachable(links, rng))
+                links = None if form == LIFTED else _between_heads(links, heads, nodes)
+            graph = building.new_graph(vectors, nodes, links, rng)
+        values, radii = _measure(settings.estimator, vectors, heads, nodes, graph, rng)
+        cuts, percentiles = (equal_cuts(values, n) for n in (settings.partitions, PERCENTILES))
+        if graph is not None:
+            radius = float(norms.max()) * (_HEADROOM if form == LIFTED else 1)
+            graph = replace(graph, form=form, radius=radius, twins=twin_chain(heads))
+            graph = replace(graph, traits=traits_of(graph, values, percentiles, radii))
+            health = replace(health, repaired=_finish_links(graph, nodes))
+    count = len(vectors)
+    parts = heads, values, cuts, percentiles, graph, None, health, count, count
+    return calibrated(State(settings, vectors, labels, status, *parts), queries)
+
+
+def calibrated(state: State, queries: Floats | None) -> State:
+    """With a new table, fitted on stored points and on any real queries."""
+    if state.graph is None:
+        return replace(state, queries=queries)
+    settings, rng = state.settings, np.random.default_rng(state.settings.seed)
+    promise = state.partitions, settings.partitions, settings.recall
+    with threadpool_limits(1):
+        table = calibrate(state.graph, state.nodes, *promise, queries, rng)
+    return replace(state, table=table, queries=queries)
+
+
+def wants_graph(count: int, dim: int) -> bool:
+    return count >= _FEWEST_NODES and dim <= _WIDEST and scan_cost(count, dim) > _CHEAPEST_WALK
+
+
+def norms_of(vectors: Vectors) -> Floats:
+    blocks = (np.sqrt(np.vecdot(block, block)) for block in vectors.blocks())
+    return np.concatenate([np.empty(0, np.float32), *blocks])
+
+
+def traits_of(
+    graph: Graph, values: Floats, percentiles: Floats, radii: Floats
+) -> NDArray[np.uint8]:
+    """What a walk reads of each row, given its ID and the distance to its SETTLED-th neighbour."""
+    squares = np.square(radii * np.float32(graph.coder.unit)) + graph.coder.floor
+    steps = RADIUS_STEPS * np.log2(squares) if graph.form != LIFTED else np.zeros_like(radii)
+    radius = np.rint(RADIUS_ONE + steps).clip(0, 255)
+    return np.stack([assign(values, percentiles), radius], axis=1).astype(np.uint8)
+
+
+def _form_for(metric: str, norms: Floats) -> int:
+    if metric == "l2" or len(norms) == 0:
+        return EUCLIDEAN
+    return SPHERE if norms.min() >= (1 - EVEN_NORMS) * norms.max() else LIFTED
+
+
+def _count_unreachable(links: Links, rng: np.random.Generator) -> int:
+    """From the best of three starts, since a start may itself lie on an island."""
+    counts = []
+    for start in rng.integers(len(links), size=3):
+        counts.append(len(building.unreachable_rows(links, int(start))))
+        if counts[-1] < len(links) / 2:
+            break
+    return min(counts)
+
+
+def _between_heads(links: Links, heads: NDArray[np.int32], nodes: NDArray[Any]) -> Links | None:
+    """Links to copies now lead to their heads. Many copies will have crowded out the useful links."""
+    if len(nodes) < 0.9 * len(heads):
+        return None
+    if len(nodes) < len(heads):
+        for part in block_slices(*links.shape):
+            links[part] = np.where(links[part] < 0, -1, heads[links[part]])
+        links[heads != np.arange(len(heads))] = -1
+    return links
+
+
+def _measure(
+    estimator: str,
+    vectors: Vectors,
+    heads: NDArray[np.int32],
+    nodes: NDArray[np.int32],
+    graph: Graph | None,
+    rng: np.random.Generator,
+) -> tuple[Floats, Floats]:
+    """Each row's ID and its SETTLED-th radius. The same neighbours also rewire the graph."""
+    k = min(NEIGHBOURS, len(nodes) - 1)
+    if k < 3:  # too few points to span more than a line or a plane
+        return np.full(len(heads), max(k, 1), np.float32), np.zeros(len(heads), np.float32)
+    ids, radii = _self_search(vectors, nodes, k, graph, rng)
+    repeats = np.flatnonzero(heads != np.arange(len(heads)))
+    ids[repeats], radii[repeats] = ids[heads[repeats]], radii[heads[repeats]]
+    if graph is not None:
+        building.rewire(graph, nodes, ids)
+    with stage("Estimating structural ID"):
+        values = run_estimator(estimator, Neighbourhood(vectors=vectors, ids=ids, radii=radii))
+    return values, radii[:, min(SETTLED, k) - 1].copy()
+
+
+def _self_search(
+    vectors: Vectors,
+    nodes: NDArray[np.int32],
+    k: int,
+    graph: Graph | None,
+    rng: np.random.Generator,
+) -> Neighbours:
+    if graph is None:
+        return neighbours_of(vectors, nodes, k, None)
+    sample = Sample.stored(vectors, nodes, 300, rng)
+    effort = fitted_effort(graph, nodes, sample, k, _NEIGHBOUR_RECALL) or Effort((1.5,), gate=0)
+    effort = replace(effort, work=min(effort.work, _NEIGHBOUR_BUDGET))
+    walk = Walk(graph, k, effort, from_own_row=True, budget=_NEIGHBOUR_BUDGET)
+    return neighbours_of(vectors, nodes, k, walk)
+
+
+def _finish_links(graph: Graph, nodes: NDArray[np.int32]) -> int:
+    with stage("Checking that every point can be found"):
+        link_back(graph.vectors, graph.links, nodes)
+        repaired = building.repair(graph, nodes) if graph.form != LIFTED else 0
+    if graph.form == LIFTED:
+        building.link_by_product(replace(graph, twins=None), nodes)
+    return repaired

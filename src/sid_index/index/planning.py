@@ -1,0 +1,87 @@
+"""Answering queries on one state: by a walk where the table allows it and it pays, else by a scan."""
+
+import weakref
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sid_index.calibration.sampling import Sample, scan_cost, walk_cost, without_own
+from sid_index.calibration.watch import Watch
+from sid_index.checks import check_finite
+from sid_index.index.state import State
+from sid_index.search.scan import Found
+from sid_index.search.trace import Trace
+from sid_index.search.vectors import Floats
+from sid_index.search.walk import GAVE_UP, NO_ROWS, NOTES, REASON, Effort, Walk, Walked
+
+SCANNED = GAVE_UP + 1  # one more reason in a query's notes
+
+Mask = NDArray[np.bool_]
+
+
+class Plan:
+    """How to find k neighbours among the `allowed` rows, which are by default the live ones."""
+
+    def __init__(
+        self, state: State, k: int, effort: Effort | None, allowed: Mask | None = None
+    ) -> None:
+        # The state holds its plans, so a strong reference would keep old states' memory alive.
+        self._state, self._k, self.effort = weakref.proxy(state), k, effort
+        self._allowed = allowed
+        count = state.live_count if allowed is None else int(np.count_nonzero(allowed))
+        self._walk = self._walk_with(effort, count) if effort and count > k else None
+
+    def _walk_with(self, effort: Effort, count: int) -> Walk | None:
+        state = self._state
+        assert state.graph is not None
+        # To pass k allowed rows, a walk must pass that many more of the others.
+        effort = replace(effort, work=effort.work * (len(state.labels) / count) ** 0.8)
+        scan = scan_cost(count, state.vectors.dim, self._k)
+        if walk_cost(state.graph, effort.work) > (scan if self._allowed is None else 4 * scan):
+            return None
+        allowed, eligible = state.live if self._allowed is None else self._allowed, None
+        if allowed is not None and state.graph.twins is not None:
+            eligible = np.zeros(len(allowed), np.bool_)
+            eligible[state.heads[allowed[: len(state.heads)]]] = True
+        return Walk(replace(state.graph, vectors=state.vectors), self._k, effort, allowed, eligible)
+
+    @property
+    def walks(self) -> bool:
+        return self._walk is not None
+
+    def run(self, queries: Floats, own_rows: NDArray[np.int32] = NO_ROWS) -> Walked:
+        """Queries that are stored rows do not find their `own_rows`."""
+        if self._walk is None:
+            check_finite(queries, "the queries")
+            notes = np.zeros((len(queries), NOTES), np.float32)
+            notes[:, REASON] = SCANNED
+            return Walked(*self._scan(queries, own_rows), notes, 0)
+        walked = self._walk.run(queries, own_rows)
+        if walked.gave_up:
+            check_finite(queries, "the queries")
+            again = walked.notes[:, REASON] == GAVE_UP
+            own_rows = own_rows[again] if len(own_rows) else own_rows
+            walked.rows[again], walked.costs[again] = self._scan(queries[again], own_rows)
+        return walked
+
+    def _scan(self, queries: Floats, own_rows: NDArray[np.int32]) -> Found:
+        scanner = self._state.scanner_of(self._allowed)
+        if len(own_rows):
+            return without_own(scanner.search(queries, self._k + 1), own_rows)
+        return scanner.search(queries, self._k)
+
+
+def usual_effort(state: State, k: int, recall: float) -> Effort | None:
+    return state.table and state.table.effort(k, recall)
+
+
+def new_watch(state: State, k: int, recall: float) -> Watch | None:
+    """None where queries are scanned, which is exact whatever they are like."""
+    effort = usual_effort(state, k, recall)
+    return effort and state.table and Watch(effort, state.table.usual, k, recall)
+
+
+def traced(state: State, queries: Floats, k: int) -> Trace:
+    assert state.graph is not None
+    return Sample.outside(queries).traced(state.graph, state.nodes, (k,))

@@ -1,0 +1,125 @@
+"""Chooses the walk's codes from the data: the axes to keep, the bits for each, and the width."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sid_index.kernels.cpu import LINE
+from sid_index.search.scan import Scanner
+from sid_index.search.vectors import Floats, Vectors, block_slices
+
+TAIL = 8  # bytes at the end of a code: its scale and its bias
+
+# By bits: the best uniform step for a unit Gaussian, and the share of variance that rounding adds.
+GRID_STEP = {2: 0.996, 4: 0.335, 7: 0.057}
+_ROUNDING_NOISE = {2: 0.135, 4: 0.0117, 7: 0.0003}
+_QUERY_NOISE = 5e-5  # the same share for the query's bytes
+_MOST_LINES = 32
+_PROBES, _PROBE_RANK = 256, 16
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """The data along its principal axes, in units that give it a total variance of one."""
+
+    centre: Floats
+    unit: float
+    axes: Floats  # (dim, dim), by falling variance
+    variance: NDArray[np.float64]
+    gap_variance: NDArray[np.float64]  # of the differences between near neighbours
+    dimension: float  # the typical local intrinsic dimension
+
+
+@dataclass(frozen=True)
+class Shape:
+    bits: int
+    width: int  # bytes
+
+    @property
+    def planes(self) -> int:
+        """How many components share a byte."""
+        return 8 // self.bits
+
+    @property
+    def slots(self) -> int:
+        return self.planes * (self.width - TAIL)
+
+
+def measure_spectrum(vectors: Vectors, rows: NDArray[Any], rng: np.random.Generator) -> Spectrum:
+    sample = np.sort(rng.choice(rows, min(len(rows), 6000 + 4 * vectors.dim), replace=False))
+    parts = [sample[part] for part in block_slices(len(sample), vectors.dim)]
+    centre = sum(vectors.take(part).sum(axis=0, dtype=np.float64) for part in parts) / len(sample)
+    centre = np.asarray(centre, np.float32)
+    peak = max(float(np.abs(vectors.take(part) - centre).max()) for part in parts) or 1.0
+    covariance = np.zeros((vectors.dim, vectors.dim), np.float32)
+    for part in parts:
+        centred = (vectors.take(part) - centre) / np.float32(peak)
+        covariance += centred.T @ centred
+    variance, axes = np.linalg.eigh(covariance)
+    variance = np.maximum(variance[::-1].astype(np.float64), variance[-1] * 1e-7 + 1e-30)
+    unit = float(np.sqrt(len(sample) / variance.sum()) / peak)
+    axes = np.ascontiguousarray(axes[:, ::-1])
+    gaps, dimension = _neighbour_gaps(vectors, rows, rng)
+    gap_variance = np.square(gaps * np.float32(unit) @ axes).mean(axis=0, dtype=np.float64)
+    return Spectrum(centre, unit, axes, variance / variance.sum(), gap_variance + 1e-12, dimension)
+
+
+def _neighbour_gaps(
+    vectors: Vectors, rows: NDArray[Any], rng: np.random.Generator
+) -> tuple[Floats, float]:
+    """Differences between points and near neighbours, scaled to the median length; the local ID."""
+    probes = vectors.take(rng.choice(rows, _PROBES))
+    found, squares = Scanner(vectors, rows).search(probes, min(_PROBE_RANK + 1, len(rows)))
+    gaps = vectors.take(found[:, -4:].ravel()) - np.repeat(probes, 4, axis=0)
+    lengths = np.linalg.norm(gaps, axis=1, keepdims=True) + np.float32(1e-30)
+    logs = np.log(squares[:, 1:].astype(np.float64) + 1e-60) / 2
+    spread = np.median((logs[:, -1:] - logs[:, :-1]).mean(axis=1))
+    return gaps * (np.median(lengths) / lengths), float(1 / np.clip(spread, 1e-3, 1))
+
+
+def stretches(spectrum: Spectrum, shape: Shape) -> NDArray[np.float64]:
+    """Per kept axis, the stretch of the data (and shrinking of the query) that adds least error.
+
+    Rounding error matters only along the gap between a query and its neighbour, so axes on which
+    the data varies widely but neighbours agree can be squeezed.
+    """
+    kept = slice(shape.slots)
+    return (_exposure(spectrum, shape)[kept] / spectrum.variance[kept]) ** 0.25
+
+
+def _exposure(spectrum: Spectrum, shape: Shape) -> NDArray[np.float64]:
+    return _ROUNDING_NOISE[shape.bits] * spectrum.gap_variance + _QUERY_NOISE * spectrum.variance
+
+
+def error_of(spectrum: Spectrum, shape: Shape) -> float:
+    """The standard error of an estimated squared distance between neighbours."""
+    kept, dropped = slice(shape.slots), slice(shape.slots, None)
+    rounding = np.sqrt(spectrum.variance * _exposure(spectrum, shape))[kept].sum() ** 2
+    gaps = spectrum.gap_variance[dropped]
+    omitted = (spectrum.variance[dropped] * gaps).sum() / 2 + (_UNEVEN * gaps.sum()) ** 2
+    return float(2 * np.sqrt(rounding / shape.slots + omitted))
+
+
+_UNEVEN = 0.05  # real points differ by about this share in how much of them the dropped axes hold
+
+
+def blur_of(spectrum: Spectrum, shape: Shape) -> float:
+    """The same error in log rank: by the expansion law, rank grows as distance ** dimension."""
+    return error_of(spectrum, shape) / spectrum.gap_variance.sum() * spectrum.dimension / 2
+
+
+def best_shape(spectrum: Spectrum, vector_bytes: int) -> Shape:
+    """The shape that makes a typical search touch the fewest cache lines."""
+
+    def cost(shape: Shape) -> float:
+        blur, lines = min(blur_of(spectrum, shape), 10), shape.width / LINE
+        estimates = 40 * spectrum.dimension * np.exp(blur**2 / 2)
+        confirmations = 10 * np.exp(1.2 * blur)
+        rotation = len(spectrum.variance) * shape.planes * lines / 4
+        per_estimate = 1 + lines * (1 + shape.planes / 16)
+        return estimates * per_estimate + confirmations * (2 + vector_bytes / LINE) + rotation
+
+    widths = range(LINE, LINE * (_MOST_LINES + 1), LINE)
+    return min((Shape(bits, width) for bits in GRID_STEP for width in widths), key=cost)

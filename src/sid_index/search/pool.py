@@ -1,0 +1,103 @@
+"""A walk's candidates: keys in rising order, moved a block at a time by vector instructions.
+
+A key holds an estimate, a row and two flags. Keys are positive, so they sort alike as integers
+and as doubles, for which every CPU has a vector minimum. One block of zeros comes before the
+pool, and END fills the rest of its last block.
+"""
+
+import numpy as np
+
+from sid_index.kernels.compiler import inline
+from sid_index.kernels.memory import Pointer, recast
+from sid_index.kernels.simd import (
+    at_most,
+    count_bits,
+    larger,
+    load,
+    lowest_bit,
+    odd_lanes,
+    reinterpret,
+    shifted_in,
+    smaller,
+    splat,
+    store,
+)
+
+BLOCK = 8
+MARGIN = 3 * BLOCK  # what a pool needs beyond its capacity
+WAITING, ELIGIBLE = 1, 2  # not yet expanded; may be returned
+END = 0x7F7FFFFF_FFFFFFFF  # the largest float, with both flags
+
+
+@inline
+def pool_key(estimate: float, row: int, eligible: int) -> int:
+    return np.int64(reinterpret(estimate, np.int32)) << 32 | row << 2 | eligible << 1 | WAITING
+
+
+@inline
+def estimate_of(key: int) -> float:
+    return reinterpret(np.int32(key >> 32), np.float32)
+
+
+@inline
+def row_of(key: int) -> int:
+    return (key & 0xFFFFFFFF) >> 2
+
+
+@inline
+def clear(pool: Pointer) -> None:
+    store(pool, -BLOCK, splat(0, BLOCK))
+    store(pool, 0, splat(END, BLOCK))
+
+
+@inline
+def insert(pool: Pointer, size: int, key: int) -> int:
+    """Insert a key, and return its place; or -1, if it was there already."""
+    doubles, double = recast(pool, np.float64), reinterpret(key, np.float64)
+    at = size & -BLOCK
+    store(pool, at + BLOCK, splat(END, BLOCK))
+    block = load(doubles, at, BLOCK)
+    while pool[at - 1] > key:
+        before = load(doubles, at - BLOCK, BLOCK)
+        store(doubles, at, shifted_in(before, block))
+        block, at = before, at - BLOCK
+    moved = shifted_in(splat(0.0, BLOCK), block)
+    store(doubles, at, smaller(block, larger(moved, double)))
+    at += count_bits(at_most(block, double))
+    if pool[at - 1] | WAITING != key:
+        return at
+    for later in range(at, size + 1):  # rare: the table of visits forgot this row
+        pool[later] = pool[later + 1]
+    return -1
+
+
+@inline
+def trim(pool: Pointer, size: int, reach: float) -> int:
+    """Drop whole blocks that lie beyond `reach`, and return the new size."""
+    last = size & -BLOCK
+    while estimate_of(pool[last - BLOCK]) > reach:
+        size = last = last - BLOCK
+        store(pool, last, splat(END, BLOCK))
+    return size
+
+
+@inline
+def first_waiting(pool: Pointer, start: int) -> int:
+    """The place of the first waiting key, given that none comes before `start`."""
+    at = start & -BLOCK
+    while not odd_lanes(load(pool, at, BLOCK)):
+        at += BLOCK
+    return at + lowest_bit(odd_lanes(load(pool, at, BLOCK)))
+
+
+@inline
+def eligible_estimate(pool: Pointer, size: int, rank: int) -> float:
+    """The estimate of the eligible key of this rank, counted from 1; huge if there is none."""
+    for at in range(0, size, BLOCK):
+        eligible = odd_lanes(load(pool, at, BLOCK) >> 1)
+        if count_bits(eligible) >= rank:
+            for _ in range(rank - 1):
+                eligible &= eligible - 1
+            return estimate_of(pool[at + lowest_bit(eligible)])
+        rank -= count_bits(eligible)
+    return estimate_of(END)

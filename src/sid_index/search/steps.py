@@ -1,0 +1,205 @@
+"""The steps of a best-first walk. A lane is the state of one walk in flight."""
+
+import numpy as np
+
+from sid_index.kernels.compiler import inline
+from sid_index.kernels.cpu import LINE
+from sid_index.kernels.memory import (
+    FLOAT,
+    FLOATS,
+    INT,
+    INT32S,
+    INT64S,
+    UINT16S,
+    Pointer,
+    address_of,
+    ahead,
+    is_set,
+    prefetch,
+    prefetch_bytes,
+    recast,
+)
+from sid_index.kernels.simd import at_most, least, load, lowest_bit, splat, store
+from sid_index.kernels.structs import Layout, Record
+from sid_index.search.codes import coder_at
+from sid_index.search.entries import FAN
+from sid_index.search.estimates import MOST, PROBE, aim, estimate, probe_at, scratch_floats
+from sid_index.search.graph import DEGREE, HARDNESS, RADIUS, RADIUS_ONE, RADIUS_STEPS
+from sid_index.search.pool import (
+    BLOCK,
+    MARGIN,
+    WAITING,
+    clear,
+    estimate_of,
+    first_waiting,
+    insert,
+    pool_key,
+    row_of,
+)
+
+SETTLED = 6  # once this many of the best are expanded, they say how hard the query is
+
+_LANE = Layout(
+    "Lane",
+    probe=INT,
+    scratch=FLOATS,
+    seen=UINT16S,
+    seen_bits=INT,
+    fresh=INT32S,
+    fresh_count=INT,
+    estimates=FLOATS,
+    pool=INT64S,
+    capacity=INT,
+    size=INT,
+    cursor=INT,
+    reach=FLOAT,
+    banned=INT,
+    work=INT,
+    hardness=FLOAT,
+    surprise=FLOAT,
+    query=INT,
+    phase=INT,
+    expanding=INT,
+    ratio=FLOAT,
+)
+lane_at = _LANE.view
+_PROBE_AT = -(-_LANE.size // LINE) * LINE
+_FRESH_AT = _PROBE_AT + -(-PROBE.size // LINE) * LINE
+_ESTIMATES_AT = _FRESH_AT + 4 * DEGREE + LINE
+_WEIGHTS_AT = _ESTIMATES_AT + 4 * DEGREE
+
+
+@inline
+def lane_bytes(graph: Record, seen_bits: int, capacity: int) -> int:
+    coder = coder_at(graph.coder)
+    parts = 4 * coder.width + (2 << seen_bits) + 8 * (capacity + MARGIN) + 4 * scratch_floats(coder)
+    return (_WEIGHTS_AT + parts + LINE - 1) & -LINE
+
+
+@inline
+def open_lane(memory: Pointer, graph: Record, seen_bits: int, capacity: int) -> Record:
+    """Lay a lane out in `lane_bytes` of memory that start on a cache line."""
+    lane, weights = lane_at(address_of(memory)), ahead(memory, _WEIGHTS_AT)
+    lane.probe, lane.seen_bits, lane.capacity = address_of(memory) + _PROBE_AT, seen_bits, capacity
+    probe_at(lane.probe).weights = recast(weights, np.int8)
+    lane.fresh = recast(ahead(memory, _FRESH_AT), np.int32)
+    lane.estimates = recast(ahead(memory, _ESTIMATES_AT), np.float32)
+    lane.seen = recast(ahead(weights, 4 * coder_at(graph.coder).width), np.uint16)
+    lane.pool = ahead(recast(ahead(lane.seen, 1 << seen_bits), np.int64), BLOCK)
+    lane.scratch = recast(ahead(lane.pool, capacity + MARGIN - BLOCK), np.float32)
+    return lane
+
+
+@inline
+def begin(lane: Record, graph: Record, query: Pointer, banned: int) -> None:
+    """Start a walk that never enters the row `banned`."""
+    aim(probe_at(lane.probe), coder_at(graph.coder), query, graph.form, graph.radius, lane.scratch)
+    seen = lane.seen
+    for at in range(0, 1 << lane.seen_bits, 32):
+        store(seen, at, splat(np.uint16(0xFFFF), 32))
+    clear(lane.pool)
+    lane.size = lane.cursor = lane.work = 0
+    lane.reach, lane.banned, lane.hardness, lane.surprise = MOST, banned, -1, 0
+
+
+@inline
+def descend(lane: Record, graph: Record) -> None:
+    """Go down the entry tree, and make the rows of its last block the fresh ones."""
+    coder, fresh, estimates, block = coder_at(graph.coder), lane.fresh, lane.estimates, 0
+    for at in range(FAN):
+        fresh[at] = at
+    for level in range(graph.depth):
+        if level:
+            block = block * FAN + 1 + _place_of_least(estimates)
+        codes = ahead(graph.entry_codes, block * FAN * coder.width)
+        estimate(probe_at(lane.probe), coder, codes, fresh, np.int64(FAN), estimates)
+    store(fresh, 0, load(graph.entries, block * FAN, FAN))
+    lane.fresh_count, lane.work = FAN, FAN * graph.depth
+
+
+@inline
+def _place_of_least(estimates: Pointer) -> int:
+    values = load(estimates, 0, FAN)
+    return lowest_bit(at_most(values, least(values)))
+
+
+@inline
+def visit(lane: Record, graph: Record, row: int) -> None:
+    """List a row's unseen links as fresh, without a branch, and start to fetch their codes.
+
+    The table of visits keeps one row per slot, so it fits the first-level cache at any size of
+    index. A row that it forgets is only estimated again.
+    """
+    links, fresh, seen = ahead(graph.links, row * DEGREE), lane.fresh, lane.seen
+    bits, rows, count = lane.seen_bits, graph.count, 0
+    for at in range(DEGREE):
+        link = np.int64(links[at])
+        slot, tag = link & ((1 << bits) - 1), np.uint16(link >> 12)
+        fresh[count] = link
+        count += (seen[slot] != tag) & (link < rows)
+        seen[slot] = tag
+    store(fresh, count, splat(np.int32(0), 4))  # `estimate` reads whole groups of four
+    lane.fresh_count = count
+    codes, width = graph.codes, coder_at(graph.coder).width
+    for offset in range(0, width, LINE):
+        for at in range(count):
+            prefetch(ahead(codes, fresh[at] * width + offset))
+
+
+@inline
+def score(lane: Record, graph: Record) -> None:
+    probe, count = probe_at(lane.probe), lane.fresh_count
+    estimate(probe, coder_at(graph.coder), graph.codes, lane.fresh, count, lane.estimates)
+    lane.work += count
+
+
+@inline
+def admit(lane: Record, eligible: Pointer) -> None:
+    """Put the fresh rows within reach into the pool."""
+    pool, size, cursor = lane.pool, lane.size, lane.cursor
+    fresh, estimates, banned = lane.fresh, lane.estimates, lane.banned
+    passed = at_most(load(estimates, 0, DEGREE), lane.reach) & ((1 << lane.fresh_count) - 1)
+    while passed:
+        at = lowest_bit(passed)
+        passed &= passed - 1
+        row = np.int64(fresh[at])
+        if row != banned:
+            key = pool_key(estimates[at], row, np.int64(eligible[row]) if is_set(eligible) else 1)
+            place = insert(pool, size, key)
+            if place >= 0:
+                size, cursor = size + 1, min(cursor, place)
+    lane.size, lane.cursor = size, first_waiting(pool, cursor)
+
+
+@inline
+def is_full(lane: Record) -> bool:
+    """Whether the next step could overflow the pool."""
+    return lane.size + DEGREE > lane.capacity
+
+
+@inline
+def take_next(lane: Record, graph: Record) -> int:
+    """The best waiting row, which now counts as expanded. Its links are on their way."""
+    pool, cursor = lane.pool, lane.cursor
+    key = pool[cursor]
+    pool[cursor] = key - WAITING
+    prefetch_links(graph, row_of(key))
+    return row_of(key)
+
+
+@inline
+def prefetch_links(graph: Record, row: int) -> None:
+    prefetch_bytes(ahead(graph.links, row * DEGREE), 4 * DEGREE)
+
+
+@inline
+def settle(lane: Record, graph: Record) -> None:
+    """Read from the best rows so far how hard the query is, and how unusually far from them."""
+    pool, hardness, radius = lane.pool, 0, 0
+    if is_set(graph.traits):
+        for at in range(SETTLED):
+            traits = ahead(graph.traits, 2 * row_of(pool[at]))
+            hardness, radius = hardness + traits[HARDNESS], radius + traits[RADIUS]
+    lane.hardness = hardness / (256 * SETTLED)
+    expected = (radius / SETTLED - RADIUS_ONE) / RADIUS_STEPS
+    lane.surprise = np.log2(estimate_of(pool[SETTLED - 1])) - expected

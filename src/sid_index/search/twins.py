@@ -1,0 +1,42 @@
+"""Rows with equal vectors. Only the first of them is linked, since copies clog a graph."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sid_index.search.vectors import Vectors, block_slices
+
+
+def first_copies(vectors: Vectors) -> NDArray[np.int32]:
+    """For each row, the first row that holds the same bytes."""
+    data = vectors.data.view(np.uint8)
+    words = data.view(np.uint32) if data.shape[1] % 4 == 0 else data
+    salt = np.random.default_rng(0).integers(1 << 63, size=words.shape[1], dtype=np.uint64) | 1
+    hashes = np.empty(len(words), np.uint64)
+    for part in block_slices(*words.shape):
+        hashes[part] = words[part] @ salt
+    _, first, group = np.unique(hashes, return_index=True, return_inverse=True)
+    heads = first[group].astype(np.int32)
+    repeats = np.flatnonzero(heads != np.arange(len(heads)))
+    for part in block_slices(len(repeats), words.shape[1]):
+        rows = repeats[part]
+        collided = rows[(words[rows] != words[heads[rows]]).any(axis=1)]
+        heads[collided] = collided
+    return heads
+
+
+def distinct_rows(heads: NDArray[Any]) -> NDArray[np.int32]:
+    return np.flatnonzero(heads == np.arange(len(heads))).astype(np.int32)
+
+
+def twin_chain(heads: NDArray[Any]) -> NDArray[np.int32] | None:
+    """For each row, the next one with the same head, or -1. None if no row repeats."""
+    repeats = np.flatnonzero(heads != np.arange(len(heads)))
+    if len(repeats) == 0:
+        return None
+    repeats = repeats[np.argsort(heads[repeats], kind="stable")]
+    follows_head = np.diff(heads[repeats], prepend=-1) != 0
+    chain = np.full(len(heads), -1, np.int32)
+    chain[np.where(follows_head, heads[repeats], np.roll(repeats, 1))] = repeats
+    return chain
