@@ -1,18 +1,20 @@
 """The hooks through which plugins, the built-in ones too, extend sid-index."""
 
+import inspect
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
-from typing import Any
+from typing import Any, TypeVar
 
 import pluggy
 
 PROJECT = "sid_index"  # also the name of the entry-point group
 hookimpl = pluggy.HookimplMarker(PROJECT)
 _hookspec = pluggy.HookspecMarker(PROJECT)
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _BUILT_IN = {
     "estimators": "sid_index.dimension.built_in",
@@ -23,6 +25,12 @@ _BUILT_IN = {
 
 class PluginError(RuntimeError):
     """A plugin failed to load, or broke its contract."""
+
+
+def gives_dimension(estimator: _Function) -> _Function:
+    """Mark an estimator's values as dimensions. Unmarked, they only indicate high or low."""
+    estimator.__dict__["gives_dimension"] = True
+    return estimator
 
 
 class _Specifications:
@@ -56,6 +64,17 @@ class Provided:
             if self.built_in:
                 raise
             raise self.fault(f"raised {error!r}") from error
+
+    def check_options(self, options: Mapping[str, Any]) -> None:
+        """Refuse an option that the value does not take, before any long work starts."""
+        if not options:
+            return
+        signature = inspect.signature(self.value)
+        try:
+            signature.bind(None, **options)
+        except TypeError as error:
+            known = list(signature.parameters)[1:]
+            raise TypeError(f"{self.name!r} {error}. Its options are {known}.") from None
 
     def fault(self, what: str) -> PluginError:
         return PluginError(

@@ -3,15 +3,28 @@
 from collections.abc import Callable
 from typing import Any
 
-from sid_index.dimension import likelihood, spanners, structural
+from sid_index.dimension import expansion, geometry, likelihood, spanners, structural
 from sid_index.hooks import hookimpl
 
 
 @hookimpl
 def sid_index_estimators() -> dict[str, Callable[..., Any]]:
-    return {"structural": structural.structural, "mle": likelihood.mle}
+    return {
+        "structural": structural.structural,
+        "ged": expansion.ged,
+        "expansion": expansion.expansion,
+        "mle": likelihood.mle,
+        "abid": geometry.abid,
+        "hsp": structural.hsp,
+        "rknn": structural.rknn,
+        "propagated": structural.propagated,
+        "mom": likelihood.mom,
+        "tle": geometry.tle,
+        "twonn": likelihood.twonn,
+        "lpca": geometry.lpca,
+    }
 
 
 @hookimpl
 def sid_index_spanners() -> dict[str, Callable[..., Any]]:
-    return {"hsp": spanners.hsp, "knn": spanners.knn}
+    return {"hsp": spanners.hsp, "knn": spanners.knn, "rknn": spanners.rknn}

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from sid_index.dimension.neighbourhood import Neighbourhood
-from sid_index.search.vectors import Floats
+from sid_index.search.vectors import Floats, Rows, block_slices
 
 LEAST_NEIGHBOURS = 3
 TIE = 1e-5  # radii whose ratio is this close to 1 differ only by float32 rounding
@@ -16,9 +18,15 @@ def dimensions(
     """Apply `formula` to slices of rows, and settle the rows for which it has no answer.
 
     A pile of copies, with under three other neighbours, reads 1. Any other such row has equal
-    radii, which no finite dimension explains, and reads the highest that the data allows.
+    radii, which no power law explains, and reads the dimension that its neighbours span.
     """
     values = near.map_rows(formula, width)
-    values[~((values > 0) & (values < 1 / TIE))] = near.vectors.dim if near.vectors else near.k
     values[near.radii[:, -min(LEAST_NEIGHBOURS, near.k)] == 0] = 1
+    unsettled = np.flatnonzero(~((values > 0) & (values < 1 / TIE)))
+    for part in block_slices(len(unsettled), near.k * (near.vectors.dim if near.vectors else 1)):
+        values[unsettled[part]] = _span(near, unsettled[part]) if near.vectors else near.k
     return values
+
+
+def _span(near: Neighbourhood, rows: Rows) -> Any:
+    return np.maximum(np.linalg.matrix_rank(near.gram(rows), hermitian=True, rtol=TIE), 1)

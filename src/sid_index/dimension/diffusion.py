@@ -17,6 +17,11 @@ Values = NDArray[np.floating[Any]]
 
 STRENGTH = 5.0
 SMOOTHING_POWER = 2.0
+PROPAGATION_POWER = 0.5
+RESTART = 0.5
+PROPAGATION_STEPS = 20
+_MOST_POWER = 6  # any float32 length to this power fits a float64
+_MOST_STEPS = 10_000
 _MOST_STRENGTH = 1000  # the number of steps grows in proportion
 
 
@@ -25,6 +30,8 @@ def into_weights(graph: Graph, power: float) -> Graph:
 
     An edge of length zero joins copies of one point, and gets no weight.
     """
+    if not 0 <= power <= _MOST_POWER:
+        raise ValueError(f"power must be from 0 to {_MOST_POWER}, but is {power}.")
     count = graph.shape[0]
     for rows in block_slices(count, 8 * graph.nnz // max(count, 1) + 1):
         starts = graph.indptr[rows.start : rows.stop + 1]
@@ -61,6 +68,38 @@ def smoothed(
         values += around
         values += pull
     return values + (first.mean() - values.mean()) if keep_sum else values
+
+
+def propagated(
+    first: Values,
+    weights: Graph,
+    *,
+    restart: float = RESTART,
+    steps: int | None = PROPAGATION_STEPS,
+) -> Values:
+    """Repeat d ← restart·first + (1 - restart)·weightsᵀ·d, which keeps the sum of d.
+
+    With `steps=None`, go on until d settles, for at most 10,000 steps.
+    """
+    if not 0 <= restart <= 1:
+        raise ValueError(f"restart is a probability, from 0 to 1, but is {restart}.")
+    inward, unlinked = weights.T, weights @ np.ones_like(first) == 0
+
+    def advanced(values: Values) -> Values:
+        return restart * first + (1 - restart) * (inward @ values + unlinked * values)
+
+    values = first
+    if steps is not None:
+        for _ in range(as_count(steps, "steps", least=0)):
+            values = advanced(values)
+        return values
+    tolerance = max(np.finfo(first.dtype).resolution, 1e-10) * np.abs(first).sum()
+    for _ in range(_MOST_STEPS):
+        change = advanced(values) - values
+        values = values + change / 2  # whole steps can swing between two states for ever
+        if np.abs(change).sum() <= tolerance:
+            break
+    return values
 
 
 def _checked_step(strength: float, step: float | None) -> float:

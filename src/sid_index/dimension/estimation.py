@@ -1,5 +1,6 @@
 """Running an estimator, and holding it to its contract."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,3 +28,8 @@ def run_estimator(name: str, neighbourhood: Neighbourhood, **options: Any) -> Fl
         row = np.argmin(np.isfinite(values))
         raise provided.fault(f"returned {values[row]} for row {row}; NaN and infinity are refused")
     return values
+
+
+def first_estimate(name: str, neighbourhood: Neighbourhood) -> Floats:
+    """Run one estimator inside another, to which any `stored_values` belong."""
+    return run_estimator(name, replace(neighbourhood, stored_values=None))

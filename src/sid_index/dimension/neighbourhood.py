@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,10 +10,12 @@ from scipy import sparse
 
 from sid_index import hooks
 from sid_index.kernels.threads import for_chunks
-from sid_index.search.vectors import Floats, Vectors, block_rows
+from sid_index.search.vectors import Floats, Rows, Vectors, block_rows
 
 Ids = NDArray[np.int32]
 Graph: TypeAlias = sparse.csr_array  # (rows, stored points); an entry is the length of an edge
+
+RADIUS_METRICS = ("l2", "angle", "hamming")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -27,8 +28,9 @@ class Neighbourhood:
     queries: (rows, dim) outside points.
     stored_values: (stored points,) the running estimator's values, which queries are smoothed
         against. Without them, they are estimated from `stored`.
-    find_stored: makes the stored points' own neighbourhood, for `stored`.
+    find_stored: returns the stored points' own neighbourhood, for `stored`.
     originals: (rows,) the first stored point that equals each row, or -1. None if none repeats.
+    distinct: the stored points that are no copy of an earlier one. None means all.
     metric: what the radii measure: "l2", "angle" or "hamming".
     exact: whether the HSP considers all points, and not only the k nearest.
     """
@@ -40,6 +42,7 @@ class Neighbourhood:
     stored_values: Floats | None = field(default=None, repr=False)
     find_stored: Callable[[], "Neighbourhood"] | None = field(default=None, repr=False)
     originals: Ids | None = field(default=None, repr=False)
+    distinct: Ids | None = field(default=None, repr=False)
     metric: str = "l2"
     exact: bool = False
 
@@ -64,7 +67,11 @@ class Neighbourhood:
     def stored_count(self) -> int:
         return len(self) if self.vectors is None else len(self.vectors)
 
-    @cached_property
+    @property
+    def distinct_count(self) -> int:
+        return self.stored_count if self.distinct is None else len(self.distinct)
+
+    @property
     def stored(self) -> "Neighbourhood":
         """The stored points' own neighbourhood, for rows that are queries."""
         if self.find_stored is None:
@@ -74,16 +81,33 @@ class Neighbourhood:
             )
         return self.find_stored()
 
-    def centres(self, rows: slice) -> Floats:
+    @property
+    def is_original(self) -> NDArray[np.bool_]:
+        """For rows that are stored points: which are not a copy of an earlier one."""
+        rows = np.arange(len(self))
+        return rows == (rows if self.originals is None else self.originals)
+
+    def chords(self, rows: slice) -> Floats:
+        """The radii of some rows as Euclidean distances between the vectors."""
+        return to_chords(self.radii[rows], self.metric)
+
+    def centres(self, rows: Rows | slice) -> Floats:
         """The vectors (rows, dim) of some rows."""
         return self.points.take(rows) if self.queries is None else self.queries[rows]
 
-    def offsets(self, rows: slice) -> Floats:
+    def offsets(self, rows: Rows | slice) -> Floats:
         """The vectors (rows, k, dim) from some rows to their neighbours."""
         ids = self.ids[rows]
         offsets = self.points.take(ids.ravel()).reshape(*ids.shape, self.points.dim)
         offsets -= self.centres(rows)[:, None]
         return offsets
+
+    def gram(self, rows: Rows | slice) -> Floats:
+        """The dot products (rows, k, k) of the offsets, in units of each row's last radius."""
+        offsets = self.offsets(rows)
+        products = offsets @ offsets.transpose(0, 2, 1)
+        products /= np.maximum(products[:, -1:, -1:], np.finfo(np.float32).tiny)
+        return products
 
     def map_rows(self, function: Callable[[slice], Any], width: int | None = None) -> Floats:
         """Join `function(rows)` over small slices, on all threads. A row needs `width` floats."""
@@ -112,3 +136,16 @@ class Neighbourhood:
 
 def has_valid_lengths(graph: Graph) -> bool:
     return bool(graph.data.min(initial=0) >= 0 and graph.data.max(initial=0) < np.inf)
+
+
+def to_chords(radii: Floats, metric: str) -> Floats:
+    if metric == "angle":
+        return np.multiply(2, np.sin(radii / 2))
+    return np.sqrt(radii) if metric == "hamming" else radii
+
+
+def from_chords(chords: Floats, metric: str) -> Floats:
+    """Distances by `metric`, from Euclidean ones between unit vectors or vectors of bits."""
+    if metric == "angle":
+        return np.multiply(2, np.arcsin(np.minimum(chords / 2, 1)))
+    return np.rint(np.square(chords)) if metric == "hamming" else chords

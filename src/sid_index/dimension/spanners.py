@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from sid_index.dimension.exact_hsp import exact_half_space_graph
 from sid_index.dimension.neighbourhood import Graph, Neighbourhood
 from sid_index.kernels.threads import for_chunks
 from sid_index.search.half_space import half_space_edges
@@ -17,7 +18,12 @@ _JUST_BELOW = np.float32(1 - 2**-22)
 
 
 def hsp(near: Neighbourhood) -> Graph:
-    """The half-space proximal graph (Chávez et al., 2005)."""
+    """The half-space proximal graph (Chávez et al., 2005).
+
+    It is drawn among the k nearest neighbours, or among all points if `near.exact`.
+    """
+    if near.exact:
+        return exact_half_space_graph(near)
     return _graph_of(near, lambda rows: half_space_mask(near, rows))
 
 
@@ -26,9 +32,21 @@ def knn(near: Neighbourhood) -> Graph:
     return _graph_of(near, lambda rows: near.radii[rows] > 0)
 
 
+def rknn(near: Neighbourhood) -> Graph:
+    """An edge from each stored point to every point that has it among its k nearest."""
+    if near.queries is not None:
+        raise ValueError(
+            "No stored point has a query among its neighbours, so queries have no reverse "
+            "kNN graph. Use the spanner 'hsp' or 'knn' for them."
+        )
+    original = near.is_original[:, None]
+    reverse = _graph_of(near, lambda rows: (near.radii[rows] > 0) & original[rows]).T.tocsr()
+    return reverse if near.originals is None else reverse[near.originals]
+
+
 def half_space_mask(near: Neighbourhood, rows: slice) -> Mask:
     """Which of their k neighbours (rows, k) some rows link to, by the HSP rule."""
-    ids, radii = near.ids[rows], near.radii[rows] * _JUST_BELOW
+    ids, radii = near.ids[rows], near.chords(rows) * _JUST_BELOW
     if radii[:, 0].all():
         return half_space_edges(near.points, ids, radii)
     # A copy has no direction. Rotate copies to the end of their row, where -1 hides them.
