@@ -3,6 +3,7 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
+import faiss
 import numpy as np
 import pytest
 from dimension.shapes import gaussian
@@ -30,6 +31,9 @@ def test_a_registered_estimator_works_everywhere(offer):
     radii = sid_index.neighbourhood(POINTS).radii
     assert (sid_index.estimate(POINTS, "reach", rank=2) == radii[:, 2]).all()
     assert sid_index.estimate(POINTS, first="reach", strength=0) == pytest.approx(radii[:, -1])
+    host = faiss.IndexFlatL2(4)
+    host.add(POINTS)
+    assert sid_index.augment(host, estimator="reach").structural_id == pytest.approx(radii[:, -1])
     info = sid_index.estimators()["reach"]
     assert (info.kind, info.plugin) == ("indicator", "mine")
 

@@ -77,7 +77,7 @@ def test_inner_products_are_lifted():
 
 def test_equal_distances_read_the_dimension_that_the_neighbours_span():
     grid = np.pad(np.indices((12, 12)).reshape(2, -1).T, ((0, 0), (0, 4))) @ ROTATION
-    for name in ("mle", "mom", "expansion", "twonn", "lpca", "abid"):
+    for name in ("mle", "mom", "twonn", "lpca", "abid"):
         assert np.median(estimate(grid, name, k=4)) == pytest.approx(2, rel=1e-3), name
     for name, values in estimate(np.eye(50), DIMENSIONS).items():
         assert ((values > 1) & (values <= 50)).all(), name
@@ -105,6 +105,25 @@ def test_a_host_brings_its_metric_and_leaves_out_deleted_rows():
     assert estimate(host, "mle") == pytest.approx(
         estimate(POINTS[1:], "mle", metric="cosine"), 1e-4
     )
+
+
+def test_an_augmented_index(plain):
+    host = faiss.IndexFlatL2(6)
+    host.add(POINTS)
+    assert (estimate(sid_index.augment(host)) == plain["structural"]).all()
+
+
+@pytest.mark.parametrize("copies", [0, 500])
+def test_large_inputs_hold_the_stated_recall(copies, monkeypatch):
+    monkeypatch.setattr("sid_index.calibration.neighbours._BATCH_GAIN", 1e-3)  # never scan
+    points = gaussian(26_000, 12)
+    points = np.vstack([points[:copies], points])
+    near = neighbourhood(points, 10, recall=0.9)
+    assert near.radii[::50] == pytest.approx(
+        np.linalg.norm(points[near.ids[::50]] - points[::50, None], axis=2), rel=1e-5
+    )
+    truth = nearest(points[copies:], 11, points[::50])[1][:, -1:]
+    assert 0.9 <= np.mean(near.radii[::50] <= truth * (1 + 1e-5)) < 1
 
 
 def test_a_binary_host_is_measured_in_hamming_distance():

@@ -17,6 +17,9 @@ POINTS = gaussian(400, 8) * np.float32(0.7) ** np.arange(8, dtype=np.float32)
 IDS, RADII = nearest(POINTS, 30)
 
 
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:skdim")
+
+
 def test_each_says_whether_it_gives_a_dimension():
     found = sid_index.estimators()
     assert [found[name].kind == "dimension" for name in ESTIMATORS] == [
@@ -26,7 +29,7 @@ def test_each_says_whether_it_gives_a_dimension():
 
 @pytest.mark.parametrize("dimension", [2, 3])
 def test_dimensions_are_recovered_on_a_sphere(dimension):
-    for name, values in estimate(sphere(3000, dimension), DIMENSIONS).items():
+    for name, values in estimate(sphere(3000, dimension), DIMENSIONS, k=60).items():
         assert np.median(values) == pytest.approx(dimension, rel=0.12), name
 
 

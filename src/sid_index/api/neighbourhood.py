@@ -7,16 +7,15 @@ import numpy as np
 
 from sid_index.api.points import Points, as_points
 from sid_index.api.precomputed import checked_neighbourhood
+from sid_index.calibration.neighbours import Neighbours, find_neighbours, neighbours_of
 from sid_index.checks import as_count, as_recall
 from sid_index.dimension.neighbourhood import Ids, Neighbourhood, from_chords
-from sid_index.progress import showing_progress, stage
-from sid_index.search.scan import Scanner
-from sid_index.search.vectors import Floats, Vectors, block_rows
+from sid_index.progress import showing_progress
+from sid_index.search.vectors import Floats, Vectors, block_slices
 
 DEFAULT_K = 30
 EXACT_UP_TO = 25_000
 _MOST_NEIGHBOURS = 2**31  # rows times k: 16 GB of ids and radii
-_SCAN_BATCH = 4096
 
 
 def neighbourhood(
@@ -66,11 +65,14 @@ def search_points(
 ) -> Neighbourhood:
     """The neighbourhood of the stored points, or of queries that `points.place` returned."""
     k = _possible_k(points, k or DEFAULT_K, len(points.vectors if queries is None else queries))
-    small = points.distinct_count <= EXACT_UP_TO
-    if exact or recall == 1 or (exact is None and small):
-        ids, chords, originals = _scan(points, k, queries)
+    if exact or (exact is None and len(points.distinct) <= EXACT_UP_TO):
+        recall = 1
+    if queries is None:
+        (ids, chords), originals = _among_distinct(points, k, None, recall, seed), points.originals
     else:
-        ids, chords, originals = _approximate(points, k, queries, recall, seed)
+        ids, chords, originals = _without_self(
+            *_among_distinct(points, k + 1, queries, recall, seed)
+        )
     radii = from_chords(chords, points.metric)
     ids.flags.writeable = radii.flags.writeable = False  # several estimators may share them
     find_stored = partial(search_points, points, k, exact=exact, recall=recall, seed=seed)
@@ -80,7 +82,7 @@ def search_points(
         vectors=points.vectors,
         queries=queries,
         find_stored=None if queries is None else cache(find_stored),
-        originals=points.originals if queries is None else originals,
+        originals=originals,
         distinct=points.distinct,
         metric=points.metric,
         exact=bool(exact),
@@ -88,12 +90,12 @@ def search_points(
 
 
 def _possible_k(points: Points, k: int, rows: int) -> int:
-    if points.distinct_count < 2:
+    if len(points.distinct) < 2:
         raise ValueError(
             f"The data's {len(points.vectors):,} rows hold only one distinct point, so no row has "
             "a neighbour. Pass rows that differ."
         )
-    k = min(k, points.distinct_count - 1)
+    k = min(k, len(points.distinct) - 1)
     if rows * k > _MOST_NEIGHBOURS:
         raise ValueError(
             f"{rows:,} rows with k={k:,} are more than the limit of {_MOST_NEIGHBOURS:,} "
@@ -102,29 +104,25 @@ def _possible_k(points: Points, k: int, rows: int) -> int:
     return k
 
 
-def _scan(points: Points, k: int, queries: Floats | None) -> tuple[Ids, Floats, Ids]:
-    centres = points.vectors if queries is None else Vectors(queries)
-    batch = min(_SCAN_BATCH, block_rows(k // 8 + 1))
-    scanner = Scanner(points.vectors, points.distinct, keep_codes=len(centres) > batch)
-    ids, chords = np.empty((len(centres), k), np.int32), np.empty((len(centres), k), np.float32)
-    originals = np.empty(len(centres), np.int32)
-    with stage("Exact neighbours", len(centres)) as advance:
-        for start in range(0, len(centres), batch):
-            part = slice(start, start + batch)
-            found, squares = scanner.search(centres.take(part).copy(), k + 1)
-            ids[part], chords[part], originals[part] = _without_self(found, np.sqrt(squares))
-            advance(len(found))
-    return ids, chords, originals
-
-
-def _approximate(
+def _among_distinct(
     points: Points, k: int, queries: Floats | None, recall: float, seed: int
-) -> tuple[Ids, Floats, Ids]:
-    return _scan(points, k, queries)
+) -> Neighbours:
+    """Neighbours among the distinct points. Each copy gets those of its original."""
+    vectors, distinct = points.vectors, points.distinct
+    if len(distinct) == len(vectors):
+        return find_neighbours(vectors, k, queries=queries, recall=recall, seed=seed)
+    if recall == 1 or (queries is not None and len(queries) <= EXACT_UP_TO):
+        ids, radii = neighbours_of(vectors, distinct, k, None, queries)
+        return (ids[points.originals], radii[points.originals]) if queries is None else (ids, radii)
+    blocks = (vectors.take(distinct[part]) for part in block_slices(len(distinct), vectors.dim))
+    subset = Vectors.from_blocks(blocks, len(distinct), vectors.dim)
+    ids, radii = find_neighbours(subset, k, queries=queries, recall=recall, seed=seed)
+    places = np.searchsorted(distinct, points.originals) if queries is None else slice(None)
+    return distinct[ids[places]], radii[places]
 
 
-def _without_self(ids: Any, radii: Floats) -> tuple[Ids, Floats, Ids]:
-    """From k + 1 neighbours, the k that are not the row itself; and the row itself, or -1."""
+def _without_self(ids: Ids, radii: Floats) -> tuple[Ids, Floats, Ids]:
+    """Of k + 1 neighbours, the k that differ from the query; and the one that equals it, or -1."""
     itself = radii[:, :1] == 0
     return (
         np.where(itself, ids[:, 1:], ids[:, :-1]),

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from sid_index.checks import as_matrix, check_finite
-from sid_index.dimension.copies import find_originals
 from sid_index.dimension.neighbourhood import RADIUS_METRICS, Ids
 from sid_index.hosts.contents import Blueprint
 from sid_index.hosts.reading import codec_for, read_host
+from sid_index.index.base import Index
+from sid_index.search.twins import distinct_rows, first_copies
 from sid_index.search.vectors import Floats, Vectors, block_slices
 
 Block = NDArray[Any]
@@ -44,19 +45,12 @@ class Points:
         return placed
 
     @cached_property
-    def originals(self) -> Ids | None:
-        return find_originals(self.vectors)
+    def originals(self) -> Ids:
+        return first_copies(self.vectors)
 
     @cached_property
-    def distinct(self) -> Ids | None:
-        """The rows that repeat no earlier one. None if that is all of them."""
-        if self.originals is None:
-            return None
-        return np.flatnonzero(self.originals == np.arange(len(self.vectors))).astype(np.int32)
-
-    @property
-    def distinct_count(self) -> int:
-        return len(self.vectors if self.distinct is None else self.distinct)
+    def distinct(self) -> Ids:
+        return distinct_rows(self.originals)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,8 +95,8 @@ def as_points(data: Any, metric: str | None = None) -> Points:
 def _read(data: Any, metric: str | None) -> _Source:
     if isinstance(data, Vectors):
         return _Source(data)
-    if hasattr(data, "live_vectors"):
-        return _Source(data.live_vectors(), data.metric)
+    if isinstance(data, Index):
+        return _indexed(data.live_vectors(), data._blueprint)
     if sparse.issparse(data):
         raise TypeError("The data is a sparse matrix. Convert it with .toarray().")
     if hasattr(data, "__array__") or isinstance(data, list | tuple):

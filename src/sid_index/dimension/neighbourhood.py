@@ -29,7 +29,7 @@ class Neighbourhood:
     stored_values: (stored points,) the running estimator's values, which queries are smoothed
         against. Without them, they are estimated from `stored`.
     find_stored: returns the stored points' own neighbourhood, for `stored`.
-    originals: (rows,) the first stored point that equals each row, or -1. None if none repeats.
+    originals: (rows,) the first stored point that equals each row, or -1. None means no copies.
     distinct: the stored points that are no copy of an earlier one. None means all.
     metric: what the radii measure: "l2", "angle" or "hamming".
     exact: whether the HSP considers all points, and not only the k nearest.

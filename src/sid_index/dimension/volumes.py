@@ -31,7 +31,7 @@ def solve_dimension(volumes: Doubles, growth: Doubles) -> Doubles:
 
     `volumes` is (rows, k, DIMENSIONS) and `growth` is (rows, k, k): from ball j to a larger i.
     """
-    rows, outer, inner = np.indices(growth.shape, sparse=True)
+    rows, outer, inner = np.ogrid[: growth.shape[0], : growth.shape[1], : growth.shape[2]]
 
     def gap(place: NDArray[Any]) -> Doubles:
         return volumes[rows, outer, place] - volumes[rows, inner, place]
