@@ -59,12 +59,7 @@ def join_list(cell: str) -> str:
     if cell[-1:] != _CLOSERS.get(cell[:1]):
         raise ValueError(f"{quoted(cell)} is not a list such as [0.1, 0.2]. Fix or drop that row.")
     inner = cell[1:-1]
-    if "..." in inner:
-        raise ValueError(
-            "the list has '...' in place of most values, as NumPy prints long arrays. "
-            "Convert each vector with .tolist() and save the file again."
-        )
-    if "np." in inner:
+    if "(" in inner:
         inner = _NUMPY_SCALAR.sub(r"\1", inner)
     if ";" in inner:
         return inner

@@ -141,6 +141,11 @@ class _Table:
             return values[0]
         line, names, is_list = row[0], self._chosen.vector, self._chosen.is_list
         cells = text.split(";") if is_list else self._pick(row[1])
+        if is_list and "..." in text:
+            raise ValueError(
+                f"Line {line}: the list has '...' in place of most values, as NumPy prints long "
+                "arrays. Convert each vector with .tolist() and save the file again."
+            )
         for at, cell in enumerate(cells):
             if ";" in cell or to_floats([join_cells([cell], self._decimal)]) is None:
                 raise ValueError(
