@@ -21,6 +21,7 @@ _HOMES = {
     "kissing_number": "dimension.kissing",
     "Neighbourhood": "dimension.neighbourhood",
     "gives_dimension": "hooks",
+    "t_from_ged": "api.multistep",
     "PluginError": "hooks",
     "hookimpl": "hooks",
     "register": "hooks",

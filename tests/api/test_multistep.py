@@ -3,8 +3,9 @@ import hnswlib
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
+from scipy.stats import siegelslopes
 
-from sid_index import MultistepIndex
+from sid_index import MultistepIndex, t_from_ged
 
 K, WIDTH = 10, 8
 POINTS = np.random.default_rng(0).normal(size=(3_500, 32)) / np.arange(1, 33) ** 0.6
@@ -87,6 +88,12 @@ def test_calibrated_recall_holds_at_half_the_evaluations(factory):
     assert np.array_equal(before, faiss.serialize_index(host))
 
 
+def test_t_from_ged_is_a_percentile_of_repeated_median_slopes():
+    radii = np.sort(cdist(BASE[:200], BASE[:200]))[:, 1:21]
+    slopes = [siegelslopes(np.log(np.arange(1, 21)), np.log(row)).slope for row in radii]
+    assert t_from_ged(BASE[:200], 80, k=20) == pytest.approx(np.percentile(slopes, 80), rel=1e-3)
+
+
 def test_a_late_candidate_is_evaluated_and_pages_grow_only_on_demand():
     host = Forgetful(overlooked=TRUTH[0, :3])
     # So loose a bound takes the search past the first page.
@@ -154,6 +161,27 @@ def test_a_host_whose_scores_are_not_known_distances_needs_a_bound():
             MultistepIndex(host, distance, embed)
     result = MultistepIndex(brute, distance, embed, bound=np.sqrt).search(QUERIES[0], K)
     assert result.ids.tolist() == TRUTH[0].tolist()
+
+
+def test_a_lossy_host_is_exact_once_its_bound_allows_for_the_coding_error():
+    host = faiss_host("SQ4")
+    error = np.linalg.norm(host.reconstruct_n(0, len(CHEAP)) - CHEAP, axis=1).max()
+    index = MultistepIndex(host, distance, embed, bound=lambda squares: np.sqrt(squares) - error)
+    assert np.array_equal([index.search(query, K).ids for query in QUERIES[:10]], TRUTH[:10])
+
+
+def test_an_index_in_the_dialect_of_hnswlib_is_asked_for_a_recall():
+    host, asked = hnswlib_host(), []
+
+    class Augmented:
+        space, dim, get_current_count = "l2", WIDTH, host.get_current_count
+
+        def knn_query(self, data, k=1, recall=None):
+            asked.append(recall)
+            return host.knn_query(data, k)
+
+    result = MultistepIndex(Augmented(), distance, embed).search(QUERIES[0], K)
+    assert (result.ids.tolist(), asked) == (TRUTH[0].tolist(), [1])
 
 
 def test_an_empty_host_gives_an_empty_result():

@@ -61,6 +61,17 @@ def t_for_recall(
     return Replays([Replay.of(search, search) for search in exact]).least_t(recall).t
 
 
+def t_from_ged(data: Any, percentile: float = 90, **options: Any) -> float:
+    """A percentile of the generalized expansion dimension of sampled points, to use as `t`.
+
+    `data` and `options` are those of `percentiles`. The distances must be the costly ones.
+    """
+    # Imported here so that `multistep` alone does not load Numba.
+    from sid_index.api.percentiles import percentiles
+
+    return float(percentiles(data, percentile, "ged", **options).values)
+
+
 class MultistepIndex:
     """Search by `distance(query, id)`, with candidates from an index of cheap vectors.
 

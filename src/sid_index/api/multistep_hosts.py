@@ -63,9 +63,9 @@ def _check_rising(bounds: Floats) -> None:
 
 
 def _takes_recall(method: Any) -> bool:
-    return inspect.ismethod(method) and (
-        inspect.isfunction(method.__func__) and "recall" in inspect.signature(method).parameters
-    )
+    """An augmented index speaks its host's dialect, and this sets it apart."""
+    in_python = inspect.isfunction(getattr(method, "__func__", method))
+    return in_python and "recall" in inspect.signature(method).parameters
 
 
 def _recall_option(thorough: bool) -> dict[str, float]:
@@ -123,8 +123,11 @@ class _Faiss:
 
 def _effort(index: Any, count: int, thorough: bool) -> Any:
     """Search parameters under which the index can fill `count` places."""
-    binary = isinstance(index, faiss.IndexBinary)
-    inner = faiss.downcast_IndexBinary(index) if binary else faiss.downcast_index(index)
+    inner = index
+    if isinstance(index, faiss.Index):
+        inner = faiss.downcast_index(index)
+    elif isinstance(index, faiss.IndexBinary):
+        inner = faiss.downcast_IndexBinary(index)
     if isinstance(inner, faiss.IndexIDMap | faiss.IndexPreTransform | faiss.IndexBinaryIDMap):
         return _effort(inner.index, count, thorough)
     if isinstance(inner, faiss.IndexRefine):

@@ -78,6 +78,7 @@ def test_whatever_pandas_writes(read, index, header, values, dialect):
         ("1,0.5,-1.25\n9,2.5,3.75\n4,1.5,1\n", {"id_column": "0"}, "id_column='0'"),
         ("e1,e2,age\n0.5,-1.25,3\n2.5,3.75,3\n", {"column": "e[0-9]*"}, r"column='e\[0-9\]\*'"),
         ("a_id,b_id,x,y\n1,2,0.5,-1.25\n3,4,2.5,3.75\n", {"id_column": "b_id"}, "could be the ids"),
+        ("note,x,y\nab,0.5,-1.25\n,2.5,3.75\n", {"id_column": False}, "Line 3: the id is empty"),
         ("a\tb\n[1]\t[0.5,-1.25]\n[2]\t[2.5,3.75]\n", {"column": "b"}, "could be the vectors"),
         ("0,1\n0.5,-1.25\n2.5,3.75\n1,1\n", {"header": True}, "Line 1 .* column numbers"),
         ("x,y\n0.5,-1.25\n2.5,3.75".encode("utf-16"), {"encoding": "utf-16"}, "Line 1: .* 0xff"),

@@ -9,7 +9,7 @@ from sid_index.cli.readers.archives import read_hdf5, read_npz
 from sid_index.cli.readers.arrays import read_npy, read_vecs
 from sid_index.cli.readers.delimited import read_delimited
 from sid_index.cli.readers.parquet import read_parquet
-from sid_index.cli.readers.records import Request, VectorFile
+from sid_index.cli.readers.records import IdColumn, Request, VectorFile
 
 __all__ = ["VectorFile", "is_vector_file", "read_vectors"]
 
@@ -37,7 +37,7 @@ def read_vectors(
     path: str | PathLike[str],
     *,
     column: str | Sequence[str] | None = None,
-    id_column: str | None = None,
+    id_column: IdColumn = None,
     delimiter: str | None = None,
     decimal: str | None = None,
     header: bool | None = None,
@@ -46,8 +46,8 @@ def read_vectors(
     """Read a file by its extension. Whatever is wrong with it is a one-line ValueError.
 
     `column` gives names or patterns, such as "dim_*", of the columns or the array with the
-    vectors, and `id_column` names the ids. Columns without a header are "0", "1" and so on.
-    The other options are for text files, and are needed only where an error asks for them.
+    vectors, and `id_column` names the ids, or is False for none. Columns without a header are
+    "0", "1" and so on. The other options are for text files, where an error asks for them.
     """
     path = Path(path)
     patterns = (column,) if isinstance(column, str) else tuple(column or ())

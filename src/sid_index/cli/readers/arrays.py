@@ -67,5 +67,5 @@ def _check_dimensions(claimed: NDArray[Any], dim: int) -> None:
 
 
 def _refuse_columns(request: Request) -> None:
-    if request.patterns or request.id_column is not None:
+    if request.patterns or request.id_column:
         raise ValueError("This format has no named columns. Leave out column and id_column.")

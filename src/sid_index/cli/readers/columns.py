@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from fnmatch import fnmatchcase
 
-from sid_index.cli.readers.records import Request, listed, quoted
+from sid_index.cli.readers.records import IdColumn, Request, listed, quoted
 
 _MAIN_ID = re.compile(r"_?ids?", re.IGNORECASE)
 _OTHER_ID = re.compile(r"(?i:(.*[\W_])?(id|ids|uuid|guid|key|pk))|.*[a-z](Id|ID)")
@@ -56,7 +56,7 @@ def select(kinds: Mapping[str, Kind], request: Request, index: str | None = None
     taken = set(vector)
     others = [name for name in names if name not in taken]
     texts = [name for name in others if kinds[name] is Kind.TEXT and not _LABEL.fullmatch(name)]
-    if ids is None and len(texts) == 1:
+    if ids is None and request.id_column is None and len(texts) == 1:
         ids = texts[0]
     return Selection(vector, bool(lists), ids, tuple(name for name in others if name != ids))
 
@@ -77,7 +77,9 @@ def matching(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def choose_ids(names: Sequence[str], asked: str | None, index: str | None = None) -> str | None:
+def choose_ids(names: Sequence[str], asked: IdColumn, index: str | None = None) -> str | None:
+    if asked is False:
+        return None
     if asked is not None:
         if asked not in names:
             raise ValueError(f"Nothing is named {quoted(asked)}. Set id_column to {listed(names)}.")

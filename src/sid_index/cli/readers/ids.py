@@ -31,7 +31,7 @@ def ids_from_array(values: NDArray[Any], name: str) -> NDArray[Any]:
     if not all(isinstance(item, str | bytes) for item in items):
         raise ValueError(
             f"The ids in {name!r} are of type {values.dtype}, which may not hold them exactly. "
-            "Save them as integers or text, or name other ids with id_column."
+            "Save them as integers or text, or set id_column to other ids or to False."
         )
     try:
         texts = [item.decode() if isinstance(item, bytes) else item for item in items]

@@ -27,7 +27,9 @@ def read_parquet(path: Path, request: Request) -> VectorFile:
         kinds = _kinds(schema)
         chosen = select(kinds, request, index if isinstance(index, str) else None)
         vectors = _read_vectors(file, chosen, kinds, count)
-        ids = _range_ids(index, count) if chosen.ids is None else _read_ids(file, chosen.ids)
+        ids = None if chosen.ids is None else _read_ids(file, chosen.ids)
+    if ids is None and request.id_column is None:
+        ids = _range_ids(index, count)
     return VectorFile(vectors, ids, ignored=chosen.ignored)
 
 

@@ -5,9 +5,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from types import ModuleType
-from typing import Any
+from typing import Any, Literal
 
 from numpy.typing import NDArray
+
+IdColumn = str | Literal[False] | None  # a name, no ids at all, or whichever the file suggests
 
 
 @dataclass(frozen=True)
@@ -15,7 +17,7 @@ class Request:
     """The options of `read_vectors`."""
 
     patterns: tuple[str, ...]
-    id_column: str | None
+    id_column: IdColumn
     delimiter: str | None
     decimal: str | None
     header: bool | None
