@@ -76,6 +76,7 @@ def test_whatever_pandas_writes(read, index, header, values, dialect):
     ("text", "options", "message"),
     [
         ("1,0.5,-1.25\n9,2.5,3.75\n4,1.5,1\n", {"id_column": "0"}, "id_column='0'"),
+        ("x,y,sku\n0.5,-1.25,7\n2.5,3.75,3\n1,1,4\n", {"id_column": "sku"}, "id_column='sku'"),
         ("e1,e2,age\n0.5,-1.25,3\n2.5,3.75,3\n", {"column": "e[0-9]*"}, r"column='e\[0-9\]\*'"),
         ("a_id,b_id,x,y\n1,2,0.5,-1.25\n3,4,2.5,3.75\n", {"id_column": "b_id"}, "could be the ids"),
         ("note,x,y\nab,0.5,-1.25\n,2.5,3.75\n", {"id_column": False}, "Line 3: the id is empty"),

@@ -39,11 +39,11 @@ def find_layout(rows: list[Row], has_header: bool | None) -> Layout:
     if header:  # an empty column under a number is a lost coordinate, which must be refused
         kinds |= {n: Kind.NUMBER for n in names if n.isdecimal() and kinds[n] is Kind.OTHER}
     first = [cells[0] for cells in full]
-    if header is None and width > 1 and _is_index(first, Kind.LIST in kinds.values()):
-        return Layout(kinds, header, body, names[0])
-    if kinds[names[0]] is Kind.NUMBER and _is_serial(first, full, valued[1:]):
-        kinds[names[0]] = Kind.SERIAL
-    return Layout(kinds, header, body, None)
+    indexed = header is None and width > 1 and _is_index(first, Kind.LIST in kinds.values())
+    for at in {0, width - 1}.intersection(valued):
+        if _is_serial(full, at, valued):
+            kinds[names[at]] = Kind.SERIAL
+    return Layout(kinds, header, body, names[0] if indexed else None)
 
 
 def _kinds(rows: Sequence[list[str]]) -> list[Kind]:
@@ -103,9 +103,7 @@ def _is_header(rows: list[Row], width: int, valued: list[int]) -> bool:
     if is_id_name(cells[0].strip("# ")):
         return True
     below = [row[at] for _, row in rows[1:] if len(row) == width for at in valued]
-    if len(numbers) < 2 or len(numbers) >= _NO_COINCIDENCE:
-        return True
-    if not any(map(_WHOLE.fullmatch, below)):
+    if not 0 < len(numbers) < _NO_COINCIDENCE or not any(map(_WHOLE.fullmatch, below)):
         return True
     raise ValueError(
         f"Line {line} ({listed(cells)}) may be column numbers or a vector. "
@@ -124,13 +122,15 @@ def _is_index(first: list[str], beside_list: bool) -> bool:
     return len(first) >= _NO_COINCIDENCE and _counts_up(first)
 
 
-def _is_serial(first: list[str], rows: list[list[str]], others: list[int]) -> bool:
-    if not all(map(_WHOLE.fullmatch, first)) or len(set(first)) < max(len(first), 3):
+def _is_serial(rows: list[list[str]], place: int, valued: list[int]) -> bool:
+    """Distinct whole numbers that are zero-padded, beside fractions, or far above the rest."""
+    column = [cells[place] for cells in rows]
+    if not all(map(_WHOLE.fullmatch, column)) or len(set(column)) < max(len(column), 3):
         return False
-    rest = [cells[at] for cells in rows for at in others]
-    if any(re.match(r"\s*0\d", cell) for cell in first) or not all(map(_WHOLE.fullmatch, rest)):
+    rest = [cells[at] for cells in rows for at in valued if at != place]
+    if any(re.match(r"\s*0\d", cell) for cell in column) or not all(map(_WHOLE.fullmatch, rest)):
         return True
-    return bool(rest) and max(map(int, first)) > 10 * max(abs(int(cell)) for cell in rest)
+    return bool(rest) and max(map(int, column)) > 10 * max(abs(int(cell)) for cell in rest)
 
 
 def _names(header: Row, width: int) -> list[str]:
