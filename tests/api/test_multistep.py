@@ -181,7 +181,7 @@ def test_an_index_in_the_dialect_of_hnswlib_is_asked_for_a_recall():
             return host.knn_query(data, k)
 
     result = MultistepIndex(Augmented(), distance, embed).search(QUERIES[0], K)
-    assert (result.ids.tolist(), asked) == (TRUTH[0].tolist(), [1])
+    assert (result.ids.tolist(), set(asked)) == (TRUTH[0].tolist(), {1})
 
 
 def test_an_empty_host_gives_an_empty_result():

@@ -171,6 +171,6 @@ def _refuse_totals(last: Row, vectors: NDArray[np.float32]) -> None:
 def _id(line: int, cell: str) -> str:
     if not cell.strip():
         raise ValueError(
-            f"Line {line}: the id is empty. Fill it, or set id_column to another column or to False."
+            f"Line {line}: the id is empty. Fill it, or set id_column to other ids or to False."
         )
     return cell
