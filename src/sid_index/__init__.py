@@ -7,6 +7,7 @@ from typing import Any
 _HOMES = {
     "augment": "api.augment",
     "build": "api.augment",
+    "load": "api.load",
     "MultistepIndex": "api.multistep",
     "multistep": "api.multistep",
     "t_for_recall": "api.multistep",

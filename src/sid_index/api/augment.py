@@ -7,11 +7,9 @@ import numpy as np
 from sid_index import hooks
 from sid_index.checks import as_count, as_recall
 from sid_index.hosts.reading import codec_for, make_host, read_host
-from sid_index.index.base import Index, checked_sample
-from sid_index.index.core import Core
-from sid_index.index.faiss_dialect import FaissIndex
+from sid_index.index.base import checked_sample
+from sid_index.index.dialects import index_of
 from sid_index.index.fitting import fit
-from sid_index.index.hnswlib_dialect import HnswlibIndex
 from sid_index.index.state import HIDDEN, LIVE, Settings
 from sid_index.kernels.threads import using_threads
 from sid_index.progress import showing_progress
@@ -55,8 +53,7 @@ def augment(
         with using_threads(blueprint.threads):
             settings = Settings(contents.metric, *options)
             state = fit(settings, contents.vectors, contents.labels, status, contents.links, sample)
-    dialect: type[Index] = HnswlibIndex if blueprint.dialect == "hnswlib" else FaissIndex
-    return dialect(Core(state), blueprint)
+    return index_of(state, blueprint)
 
 
 def build(

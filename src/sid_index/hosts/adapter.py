@@ -2,11 +2,14 @@
 
 from typing import Any, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.checks import as_floats
 from sid_index.hosts.contents import Blueprint, Contents
 from sid_index.search.vectors import Floats, Vectors
+
+_FLOAT32 = np.dtype(np.float32)
 
 
 class Codec:
@@ -14,10 +17,25 @@ class Codec:
 
     def __init__(self, blueprint: Blueprint) -> None:
         self.dim = blueprint.dim
+        self._one_vector, self._one_row = (self.dim,), (1, self.dim)
 
     def to_stored(self, data: Any, name: str = "the vectors") -> Floats:
         """Check users' vectors or queries, and map them into the space of the stored rows."""
-        return as_floats(data, name, self.dim)
+        return self.mapped(as_floats(data, name, self.dim))
+
+    def to_queries(self, data: Any) -> Floats:
+        """The same for a search, which itself refuses values that are not finite."""
+        if type(data) is np.ndarray and data.dtype is _FLOAT32 and data.flags.c_contiguous:
+            shape = data.shape
+            if shape == self._one_row or shape[1:] == self._one_vector:
+                return self.mapped(data)
+            if shape == self._one_vector:
+                return self.mapped(data[None])
+        return self.to_stored(data, "the queries")
+
+    def mapped(self, rows: Floats) -> Floats:
+        """Contiguous rows in the stored space. They are left as they are, and may hold NaN."""
+        return rows
 
     def encode(self, rows: Floats) -> Vectors:
         """Rows from `to_stored`, in a form that `Vectors.followed_by` joins to the stored ones."""

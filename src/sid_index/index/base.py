@@ -1,16 +1,26 @@
 """What every augmented index offers, whichever host's dialect it speaks."""
 
-from typing import Any
+import io
+import threading
+import warnings
+from collections.abc import Callable
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.calibration.audit import Audit
-from sid_index.checks import as_count, as_recall, check_finite
-from sid_index.hosts.contents import Blueprint
-from sid_index.hosts.reading import codec_for
-from sid_index.index.core import Core, Filter
+from sid_index.checks import MAX_K, as_count, as_recall, check_finite
+from sid_index.hosts.contents import Blueprint, Labels
+from sid_index.hosts.reading import codec_for, write_host
+from sid_index.index.core import Core
 from sid_index.index.explanation import Explanation
+from sid_index.index.exporting import contents_of
+from sid_index.index.filtering import Selection, filtered
+from sid_index.index.labels import Directory, Places
+from sid_index.index.saving import snapshot
+from sid_index.index.saving.atomic import AnyPath, replacing
+from sid_index.index.state import State
 from sid_index.kernels.threads import using_threads
 from sid_index.search.scan import Found
 from sid_index.search.vectors import Floats, Vectors
@@ -19,6 +29,14 @@ from sid_index.search.vectors import Floats, Vectors
 class Index:
     def __init__(self, core: Core, blueprint: Blueprint) -> None:
         self._core, self._blueprint, self._codec = core, blueprint, codec_for(blueprint)
+        self._by_product = core.state.settings.metric != "l2"
+        self._directory = Directory(np.empty(0, np.int64))
+        self._told_of_effort = False
+        self._lent = threading.local()  # the plain host that a thread last asked for
+
+    def __repr__(self) -> str:
+        count, host = self._core.state.live_count, self._blueprint.description
+        return f"<augmented {host}: {count:,} vectors, {self.metric}, recall {self.recall:g}>"
 
     @property
     def metric(self) -> str:
@@ -68,12 +86,109 @@ class Index:
         with using_threads(self._blueprint.threads):
             return self._core.explain(checked_sample(self._codec, queries), *_request(k, recall))
 
+    def to_host(self) -> Any:
+        """A new, plain index of the host's kind, with every change."""
+        return self._host(keep_hidden=False)
+
+    def save(self, path: AnyPath) -> None:
+        """Write one file, for `sid_index.load`. Whatever fails, an earlier file stays whole."""
+        with replacing(path) as draft, draft.open("wb") as file:
+            self._write(file)
+
+    def __reduce__(self) -> Any:
+        self._write(file := io.BytesIO())
+        return _unpickled, (type(self), file.getvalue())
+
+    def _write(self, file: BinaryIO) -> None:
+        with self._unchanging:
+            snapshot.write(file, snapshot.Snapshot(self._core.state, self._blueprint))
+
+    def _host(self, keep_hidden: bool) -> Any:
+        with using_threads(self._blueprint.threads):
+            with self._unchanging:
+                contents = contents_of(self._core.settled(), self._blueprint, keep_hidden)
+            return write_host(contents)
+
+    @property
+    def _unchanging(self) -> Any:
+        """While this is held, other threads' changes wait. Their searches do not."""
+        return self._core._lock
+
     def _search(
-        self, queries: Any, k: int, recall: float | None, admits: Filter | None = None
+        self,
+        queries: Any,
+        k: int,
+        recall: float | None,
+        only: Selection | None = None,
+        threads: int | None = None,
     ) -> Found:
-        """Labels and costs for users' queries."""
-        stored = self._codec.to_stored(queries, "the queries")
-        return self._core.search(stored, *_request(k, recall), admits)
+        """Labels and costs for users' queries. The last line is the path of one plain query."""
+        stored = self._codec.to_queries(queries)
+        if type(k) is not int or not 0 < k <= MAX_K or recall is not None:
+            k, recall = _request(k, recall)
+        if only is not None or len(stored) > 1:
+            return self._search_stored(stored, k, recall, only, threads)
+        return self._core.search(stored, k, recall)
+
+    def _search_stored(
+        self,
+        stored: Floats,
+        k: int,
+        recall: float | None,
+        only: Selection | None,
+        threads: int | None = None,
+    ) -> Found:
+        with using_threads(threads or self._blueprint.threads):
+            if only is None:
+                return self._core.search(stored, k, recall)
+            return filtered(self._core, stored, k, recall, only)
+
+    def _change(self, change: Callable[[State], State], threads: int | None = None) -> None:
+        """Apply a change whole, or not at all."""
+
+        def applied(state: State) -> State:
+            changed = change(state)
+            if changed is not state and self._blueprint.graph:
+                self._blueprint = self._blueprint.without_graph()
+            return changed
+
+        with using_threads(threads or self._blueprint.threads):
+            self._core.update(applied)
+
+    def _find(self, state: State, labels: Labels) -> tuple[Places, Places]:
+        """Every row that has one of the labels and is not removed, after its place among them."""
+        if self._blueprint.renumbers:
+            places = np.flatnonzero((labels >= 0) & (labels < state.live_count))
+            return places, labels[places] if state.live is None else state.live_rows[labels[places]]
+        directory = self._directory
+        if not directory.serves(state.labels):
+            directory = self._directory = Directory(state.labels)
+        return directory.find(state, labels)
+
+    def _rows_of(self, state: State, labels: Labels) -> Places:
+        """The latest row of each label, or -1."""
+        rows = np.full(len(labels), -1)
+        np.maximum.at(rows, *self._find(state, labels))
+        return rows
+
+    def _configure(self, **settings: Any) -> None:
+        """Keep the host's settings for `to_host`."""
+        with self._unchanging:
+            self._blueprint = self._blueprint.with_settings(**settings)
+
+    def _tell_of_effort(self, name: str, depth: int = 3) -> None:
+        if not self._told_of_effort:
+            self._told_of_effort = True
+            warnings.warn(
+                f"{name} does not affect an augmented index: its recall target ({self.recall:g}) "
+                "rules. To trade speed for recall, pass recall= to a search or to augment.",
+                stacklevel=depth,
+            )
+
+
+def _unpickled(dialect: type[Index], data: bytes) -> Index:
+    saved = snapshot.read(io.BytesIO(data))
+    return dialect(Core(saved.state), saved.blueprint)
 
 
 def checked_sample(codec: Any, queries: Any) -> Floats:

@@ -38,6 +38,8 @@ def with_rows(state: State, vectors: Vectors, labels: NDArray[np.int64]) -> Stat
 
 
 def with_status(state: State, rows: NDArray[Any], status: int) -> State:
+    if len(rows) == 0:
+        return state
     changed = state.status.copy()
     changed[rows] = status
     return replace(state, status=changed)

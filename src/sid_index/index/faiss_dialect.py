@@ -1,21 +1,155 @@
 """An augmented index with FAISS's methods and conventions."""
 
+import math
+import numbers
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.index.base import Index
+from sid_index.checks import as_count, as_recall
+from sid_index.hosts.contents import Labels
+from sid_index.index.faiss_changes import FaissChanges
+from sid_index.index.filtering import Selection
+from sid_index.index.labels import Places, as_labels
+from sid_index.index.ranges import within
+from sid_index.index.selectors import selection_in
+from sid_index.index.state import State
 from sid_index.search.vectors import Floats
 
+Array = NDArray[Any]
+
 _FARTHEST = np.finfo(np.float32).max
+_EFFORTS = {"efSearch": 16, "nprobe": 1}  # and what FAISS's parameter objects hold by default
 
 
-class FaissIndex(Index):
+class FaissIndex(FaissChanges):
     def search(
-        self, x: Any, k: int, *, recall: float | None = None
-    ) -> tuple[Floats, NDArray[np.int64]]:
-        """Distances and ids (n, k): squared L2 rising, or inner products falling."""
-        labels, costs = self._search(x, k, recall)
-        np.minimum(costs, _FARTHEST, out=costs)
-        return costs if self.metric == "l2" else np.negative(costs, out=costs), labels
+        self,
+        x: Any,
+        k: int,
+        *,
+        params: Any = None,
+        recall: float | None = None,
+        D: Array | None = None,
+        I: Array | None = None,  # noqa: E741
+    ) -> tuple[Array, Labels]:
+        """Distances and ids (n, k): squared L2 rising, or inner products falling.
+
+        Of `params`, only the selector counts. Places that stay empty have the id -1.
+        """
+        labels, costs = self._search(x, k, recall, params and self._selection(params))
+        if costs.size and costs.item(-1) == math.inf:  # all queries run short together
+            np.minimum(costs, _FARTHEST, out=costs)
+        if self._by_product:
+            np.negative(costs, costs)
+        if D is None and I is None:
+            return costs, labels
+        return _into(D, costs), _into(I, labels)
+
+    def assign(self, x: Any, k: int, labels: Array | None = None) -> Labels:
+        return self.search(x, k, I=labels)[1]
+
+    def range_search(
+        self, x: Any, thresh: float, *, params: Any = None, recall: float | None = None
+    ) -> tuple[NDArray[np.uint64], Floats, Labels]:
+        """Limits, distances and ids of the vectors strictly nearer than `thresh`, best first.
+
+        Query i has the results from `limits[i]` to `limits[i + 1]`.
+        """
+        if not isinstance(thresh, numbers.Real) or math.isnan(thresh):
+            raise ValueError(f"The radius must be a number, but is {thresh!r}.")
+        search = partial(
+            self._search_stored,
+            recall=None if recall is None else as_recall(recall),
+            only=params and self._selection(params),
+        )
+        sign, queries = -1 if self._by_product else 1, self._codec.to_stored(x, "the queries")
+        limit = min(max(sign * float(thresh), -float(_FARTHEST)), float(_FARTHEST))
+        starts, labels, costs = within(search, queries, limit, self.ntotal)
+        return starts, sign * costs, labels
+
+    def reconstruct(self, key: int, x: Array | None = None) -> Array:
+        return _into(x, self.reconstruct_batch(as_labels(key, 1))[0])
+
+    def reconstruct_n(self, n0: int = 0, ni: int = -1, x: Array | None = None) -> Array:
+        """The vectors of `ni` ids from `n0` on; by default, up to `ntotal`."""
+        first, total = as_count(n0, "n0", 0, 2**62), self.ntotal
+        count = total - first if ni == -1 else as_count(ni, "ni", 0, 2**62)
+        if not 0 <= count <= total:
+            raise RuntimeError(f"{count:,} ids from {first:,} on are not among the {total:,} held.")
+        return self.reconstruct_batch(np.arange(first, first + count), x)
+
+    def reconstruct_batch(self, key: Any, x: Array | None = None) -> Array:
+        state, labels = self._core.state, as_labels(key)
+        rows = self._rows_of(state, labels)
+        if rows.min(initial=0) < 0:
+            raise RuntimeError(f"The id {labels[rows.argmin()]} is not found in the index.")
+        return _into(x, self._codec.to_outside(state.vectors.take(rows)))
+
+    def search_and_reconstruct(
+        self, x: Any, k: int, *, R: Array | None = None, **options: Any
+    ) -> tuple[Array, Labels, Array]:
+        """`search`, and the vectors (n, k, d) that it found. Empty places have all bits set."""
+        with self._unchanging:
+            state, (distances, labels) = self._core.state, self.search(x, k, **options)
+        rows = self._rows_found(state, x, distances, labels)
+        found = self._codec.to_outside(state.vectors.take(rows[rows >= 0]))
+        vectors = np.empty((*labels.shape, found.shape[1]), found.dtype)
+        vectors.view(np.uint8).fill(255)
+        vectors[rows >= 0] = found
+        return distances, labels, _into(R, vectors)
+
+    def _rows_found(self, state: State, x: Any, distances: Array, labels: Labels) -> Places:
+        """Where an id is repeated, its row is the one at the distance that was found."""
+        places, rows = self._find(state, labels.ravel())
+        if len(np.unique(places)) < len(places):
+            queries, held = self._codec.to_queries(x)[places // labels.shape[1]], state.vectors
+            points = held.take(rows)
+            gaps = (points, queries) if self._by_product else (points - queries,) * 2
+            errors = np.abs(np.vecdot(*gaps) - distances.take(places))
+            order = np.argsort(errors)
+            best = order[np.unique(places[order], return_index=True)[1]]
+            places, rows = places[best], rows[best]
+        chosen = np.full(labels.shape, -1)
+        chosen.put(places, rows)
+        return chosen
+
+    def _selection(self, params: Any) -> Selection | None:
+        if not self._told_of_effort:
+            for name, usual in _EFFORTS.items():
+                if getattr(params, name, usual) != usual:
+                    self._tell_of_effort(name, depth=4)
+        return selection_in(params)
+
+
+class FaissBinaryIndex(FaissIndex):
+    """Vectors are bytes, `d` counts their bits, and distances are Hamming distances."""
+
+    @property
+    def code_size(self) -> int:
+        return self.d // 8
+
+    def search(
+        self,
+        x: Any,
+        k: int,
+        *,
+        params: Any = None,
+        recall: float | None = None,
+        D: Array | None = None,
+        I: Array | None = None,  # noqa: E741
+    ) -> tuple[Array, Labels]:
+        labels, costs = self._search(x, k, recall, params and self._selection(params))
+        distances = np.minimum(costs, np.float64(2**31 - 1)).astype(np.int32)
+        return _into(D, distances), _into(I, labels)
+
+
+def _into(out: Array | None, result: Array) -> Array:
+    if out is None:
+        return result
+    if out.shape != result.shape:
+        raise ValueError(f"The output array has shape {out.shape}, but needs {result.shape}.")
+    np.copyto(out, result)
+    return out

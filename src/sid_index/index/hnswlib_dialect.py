@@ -1,18 +1,230 @@
 """An augmented index with hnswlib's methods and conventions."""
 
+import math
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sid_index.checks import as_count
+from sid_index.hosts.contents import Labels
+from sid_index.hosts.hnswlib_host import files
 from sid_index.index.base import Index
-from sid_index.search.vectors import Floats
+from sid_index.index.changes import with_rows, with_status
+from sid_index.index.filtering import Selection
+from sid_index.index.labels import Places, as_labels
+from sid_index.index.saving.atomic import AnyPath, replacing
+from sid_index.index.state import HIDDEN, LIVE, REMOVED, State
+from sid_index.kernels.threads import thread_count
+from sid_index.search.vectors import Floats, Vectors
+
+_UINT64, _ONE = np.dtype(np.uint64), np.array(1, np.float32)
+_MOST = 2**32 - 1  # hnswlib numbers rows in 32 bits
+
+
+def _setting(name: str) -> property:
+    def get(index: Index) -> Any:
+        if name not in index._blueprint.settings:
+            raise AttributeError(f"{index._blueprint.description} has no {name}.")
+        return index._blueprint.settings[name]
+
+    return property(get)
 
 
 class HnswlibIndex(Index):
+    M = _setting("M")
+    ef_construction = _setting("ef_construction")
+    max_elements = _setting("max_elements")
+
     def knn_query(
-        self, data: Any, k: int = 1, *, recall: float | None = None
+        self,
+        data: Any,
+        k: int = 1,
+        num_threads: int = -1,
+        filter: Callable[[int], Any] | None = None,
+        *,
+        recall: float | None = None,
     ) -> tuple[NDArray[np.uint64], Floats]:
         """Labels and distances (n, k): squared L2, or one minus the inner product."""
-        labels, costs = self._search(data, k, recall)
-        return labels.view(np.uint64), costs if self.metric == "l2" else 1 + costs
+        only = None if filter is None else _selection(filter)
+        threads = None if num_threads == -1 else _as_threads(num_threads)
+        labels, costs = self._search(data, k, recall, only, threads)
+        if costs.size and costs.item(-1) == math.inf:  # all queries run short together
+            raise RuntimeError(
+                "Cannot return the results in a contiguous 2D array: "
+                f"only {np.isfinite(costs[0]).sum():,} items can be found, but k is {k:,}."
+            )
+        if self._by_product:
+            np.add(costs, _ONE, costs)
+        return labels.view(_UINT64), costs
+
+    def add_items(
+        self, data: Any, ids: Any = None, num_threads: int = -1, replace_deleted: bool = False
+    ) -> None:
+        """Add vectors, or update those whose ids exist. Ids count on from `element_count`."""
+        if replace_deleted and not self._blueprint.settings.get("allow_replace_deleted"):
+            raise RuntimeError(
+                "Replacement of deleted elements is disabled. Make the host with "
+                "allow_replace_deleted=True."
+            )
+        vectors = self._codec.encode(self._codec.to_stored(data))
+        labels = None if ids is None else as_labels(ids, len(vectors))
+        if labels is not None and len(labels) > 1:
+            vectors, labels = _last_of_each(vectors, labels)
+
+        def change(state: State) -> State:
+            new = self._next_labels(state, len(vectors)) if labels is None else labels
+            leaving = self._displaced(state, new, replace_deleted)
+            return with_rows(with_status(state, leaving, REMOVED), vectors, new)
+
+        if len(vectors):
+            self._change(change, _as_threads(num_threads))
+
+    def mark_deleted(self, label: int) -> None:
+        self._move(label, LIVE, HIDDEN, "is already deleted")
+
+    def unmark_deleted(self, label: int) -> None:
+        self._move(label, HIDDEN, LIVE, "is not deleted")
+
+    def delete_vector(self, label: int) -> None:
+        """Remove a vector for good, as a BFIndex does. An unknown label is ignored."""
+        labels = as_labels(label, 1)
+        self._change(lambda state: with_status(state, self._find(state, labels)[1], REMOVED))
+
+    def get_items(self, ids: Any = None, return_type: str = "numpy") -> Any:
+        if return_type not in ("numpy", "list"):
+            raise ValueError(f'return_type must be "numpy" or "list", but is {return_type!r}.')
+        state, labels = self._core.state, as_labels([] if ids is None else ids)
+        rows = self._existing_rows(state, labels)
+        if (deleted := state.status[rows] != LIVE).any():
+            raise _not_found(labels[deleted])
+        vectors = state.vectors.take(rows)
+        return vectors if return_type == "numpy" else vectors.tolist()
+
+    def get_ids_list(self) -> list[int]:
+        """As in hnswlib, with those that are marked as deleted. `ids` has only the live ones."""
+        state = self._core.state
+        return state.labels[state.status != REMOVED].view(_UINT64).tolist()
+
+    @property
+    def ids(self) -> NDArray[Any]:
+        return super().ids.view(_UINT64)
+
+    @property
+    def space(self) -> str:
+        return self.metric
+
+    @property
+    def dim(self) -> int:
+        return self._blueprint.dim
+
+    @property
+    def element_count(self) -> int:
+        return _held(self._core.state)
+
+    def get_current_count(self) -> int:
+        return self.element_count
+
+    def get_max_elements(self) -> int:
+        return int(self.max_elements)
+
+    def resize_index(self, new_size: int) -> None:
+        """Set the most items that may be held. Memory is taken only as they come."""
+        with self._unchanging:
+            if as_count(new_size, "new_size", 0, _MOST) < self.element_count:
+                raise RuntimeError(
+                    f"Cannot resize to {new_size:,}: the index holds {self.element_count:,} items."
+                )
+            self._configure(max_elements=int(new_size))
+
+    def set_ef(self, ef: int) -> None:
+        """Only for `to_host`: the recall target rules."""
+        self._configure(ef=as_count(ef, "ef", 0, _MOST))
+        self._tell_of_effort("ef")
+
+    ef = _setting("ef").setter(set_ef)
+
+    def set_num_threads(self, num_threads: int) -> None:
+        with self._unchanging:
+            self._blueprint = replace(self._blueprint, threads=_as_threads(num_threads))
+
+    num_threads = property(lambda self: self._blueprint.threads or thread_count(), set_num_threads)
+
+    def save_index(self, path_to_index: AnyPath) -> None:
+        """Write a plain hnswlib file, atomically. `save` keeps the augmentation too."""
+        host = self._host(keep_hidden=True)
+        with replacing(path_to_index) as draft:
+            host.save_index(str(draft))
+            files.check_written(draft, host)
+
+    def index_file_size(self) -> int:
+        """The bytes that `save_index` would write."""
+        return int(self._host(keep_hidden=True).index_file_size())
+
+    def _next_labels(self, state: State, count: int) -> Labels:
+        labels = _held(state) + np.arange(count)
+        if len(taken := self._find(state, labels)[0]):
+            raise RuntimeError(
+                f"Ids count on from element_count, which would overwrite the item "
+                f"{labels[taken[0]]}. Pass ids."
+            )
+        return labels
+
+    def _displaced(self, state: State, labels: Labels, replace_deleted: bool) -> Places:
+        """The rows that make way for these labels, if there is then room for them."""
+        rows = self._find(state, labels)[1]
+        if replace_deleted and len(rows) < len(labels):
+            spare = np.flatnonzero(state.status == HIDDEN)[: len(labels)]
+            rows = np.append(rows, np.setdiff1d(spare, rows)[: len(labels) - len(rows)])
+        if (count := _held(state) + len(labels) - len(rows)) > self.max_elements:
+            raise RuntimeError(
+                f"The number of elements exceeds the specified limit: {count:,} is more than "
+                f"{self.max_elements:,}. Nothing was added. Call resize_index first."
+            )
+        return rows
+
+    def _move(self, label: int, before: int, after: int, otherwise: str) -> None:
+        labels = as_labels(label, 1)
+
+        def change(state: State) -> State:
+            rows = self._existing_rows(state, labels)
+            if state.status[rows[0]] != before:
+                raise RuntimeError(f"The element {label} {otherwise}.")
+            return with_status(state, rows, after)
+
+        self._change(change)
+
+    def _existing_rows(self, state: State, labels: Labels) -> Places:
+        rows = self._rows_of(state, labels)
+        if rows.min(initial=0) < 0:
+            raise _not_found(labels[rows < 0])
+        return rows
+
+
+def _selection(admits: Callable[[int], Any]) -> Selection:
+    if not callable(admits):
+        raise TypeError(f"filter must be a function of a label, but is {admits!r}.")
+    return Selection(
+        lambda labels: np.fromiter(map(admits, labels.view(_UINT64).data), np.bool_, len(labels)),
+        calls_python=True,
+    )
+
+
+def _as_threads(count: Any) -> int | None:
+    """As in hnswlib, a number below 1 asks for the default."""
+    return max(as_count(count, "num_threads", -_MOST, _MOST), 0) or None
+
+
+def _held(state: State) -> int:
+    return int(np.count_nonzero(state.status != REMOVED))
+
+
+def _last_of_each(vectors: Vectors, labels: Labels) -> tuple[Vectors, Labels]:
+    last = np.sort(len(labels) - 1 - np.unique(labels[::-1], return_index=True)[1])
+    return (vectors, labels) if len(last) == len(labels) else (vectors.subset(last), labels[last])
+
+
+def _not_found(labels: Labels) -> RuntimeError:
+    return RuntimeError(f"Label not found: {labels.view(_UINT64)[0]}.")

@@ -12,6 +12,7 @@ from sid_index.hosts.contents import Blueprint
 from sid_index.hosts.faiss_host.coding import Bits, Coding, coding_of
 from sid_index.hosts.faiss_host.empty import SKIP_SEARCH_TABLES, deserialised
 from sid_index.hosts.faiss_host.parts import Parts, take_apart
+from sid_index.hosts.normalising import unit_rows
 from sid_index.search.vectors import Floats, Vectors
 
 
@@ -41,16 +42,18 @@ class FloatCodec(Codec):
         self._parts = empty_parts(blueprint, SKIP_SEARCH_TABLES)
         self._transforms = self._parts.transforms[: blueprint.settings["transforms_applied"]]
         self._holds_codes = blueprint.settings["holds_codes"]
+        self._only_normalises = [getattr(step, "norm", None) for step in self._transforms] == [2]
 
     @cached_property
     def _coding(self) -> Coding:
         return coding_of(self._parts.best_store)
 
-    def to_stored(self, data: Any, name: str = "the vectors") -> Floats:
-        rows = super().to_stored(data, name)
+    def mapped(self, rows: Floats) -> Floats:
+        if self._only_normalises:
+            return unit_rows(rows)
         if self._transforms:
             rows = transformed(rows, self._transforms)
-            check_finite(rows, f"{name}, once transformed by the index,")
+            check_finite(rows, "the vectors, once transformed by the index,")
         return rows
 
     def encode(self, rows: Floats) -> Vectors:
@@ -70,6 +73,9 @@ class BinaryCodec(FloatCodec):
     def to_stored(self, data: Any, name: str = "the vectors") -> Floats:
         rows = as_matrix(data, f"{name} (in bytes)", self.dim // 8)
         return Bits(self.dim).decode(as_bytes(rows, name))
+
+    def to_queries(self, data: Any) -> Floats:
+        return self.to_stored(data, "the queries")
 
     def to_outside(self, rows: Floats) -> NDArray[Any]:
         return Bits(self.dim).compute_codes(rows)

@@ -16,15 +16,14 @@ from sid_index.hosts.contents import Blueprint, Contents
 from sid_index.hosts.hnswlib_host import files, objects
 from sid_index.hosts.hnswlib_host.records import Records
 from sid_index.hosts.mapped import streamed
+from sid_index.hosts.normalising import unit_rows
 from sid_index.hosts.relinking import graph_for
 from sid_index.search.vectors import Floats, Rows, Vectors
 
 
 class _CosineCodec(Codec):
-    def to_stored(self, data: Any, name: str = "the vectors") -> Floats:
-        rows = super().to_stored(data, name)
-        lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
-        return rows / (lengths + 1e-30).astype(np.float32)[:, None]  # zero rows stay zero
+    def mapped(self, rows: Floats) -> Floats:
+        return unit_rows(rows)
 
 
 def codec(blueprint: Blueprint) -> Codec:

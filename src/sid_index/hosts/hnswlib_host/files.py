@@ -2,6 +2,7 @@
 
 import struct
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,13 @@ def is_index_file(path: Path) -> bool:
 
 def parse(path: Path) -> Records:
     return _parse_graph(MappedFile(path)) if _is_graph_file(path) else _parse_flat(MappedFile(path))
+
+
+def check_written(path: Path, host: Any) -> None:
+    """hnswlib's `save_index` says nothing if the disk fills up."""
+    has_size = hasattr(host, "index_file_size")
+    if not (path.stat().st_size == host.index_file_size() if has_size else _is_flat_file(path)):
+        raise OSError(f"hnswlib could not write its whole file in {path.parent}. Free some space.")
 
 
 def _is_graph_file(path: Path) -> bool:

@@ -1,0 +1,22 @@
+"""Loading a saved index."""
+
+from pathlib import Path
+from typing import Any
+
+from sid_index.index.dialects import index_of
+from sid_index.index.saving import snapshot
+from sid_index.index.saving.atomic import AnyPath
+
+
+def load(path: AnyPath, *, mmap: bool = False, verify: bool = False) -> Any:
+    """The index that `index.save` wrote. Nothing is recalibrated, and no code in the file is run.
+
+    mmap: leave the file on disk, and share its pages with other processes that map it.
+    verify: check the exact vectors of a mapped file too. All else is always checked.
+    """
+    with Path(path).open("rb") as file:
+        try:
+            saved = snapshot.read(file, bool(mmap), bool(verify))
+            return index_of(saved.state, saved.blueprint)
+        except ValueError as error:
+            raise ValueError(f"Cannot load {path}. {error}") from error

@@ -1,0 +1,21 @@
+"""From a state to the contents of a host."""
+
+import numpy as np
+
+from sid_index.hosts.contents import Blueprint, Contents
+from sid_index.index.changes import links_among
+from sid_index.index.state import LIVE, REMOVED, State
+
+
+def contents_of(
+    state: State, blueprint: Blueprint, keep_hidden: bool, with_links: bool = True
+) -> Contents:
+    """A settled state without its removed rows. The blueprint's graph, if any, is for all rows."""
+    is_kept = state.status != REMOVED if keep_hidden or blueprint.graph else state.status == LIVE
+    kept = np.flatnonzero(is_kept)
+    vectors = state.vectors if is_kept.all() else state.vectors.subset(kept)
+    live = state.status[kept] == LIVE
+    wants_links = with_links and "M" in blueprint.settings and not blueprint.graph and len(kept) > 0
+    links = links_among(state, kept) if wants_links else None
+    metric, labels = state.settings.metric, state.labels[kept]
+    return Contents(vectors, metric, labels, None if live.all() else live, links, blueprint)

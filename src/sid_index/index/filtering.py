@@ -1,0 +1,115 @@
+"""Filtered search: fetch extra neighbours where most labels pass, or else test every label."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sid_index.hosts.contents import Labels
+from sid_index.index.core import Core, Filter
+from sid_index.index.labels import Places
+from sid_index.index.state import HIDDEN, State
+from sid_index.search.scan import Found
+from sid_index.search.vectors import Floats
+
+# Few depths, since each has a plan and a watch of its own. The table ends at the last.
+_DEPTHS = (1, 2, 3, 5, 7, 10, 15, 20, 25, 30, 40, 50, 70, 100, 140, 200, 280, 400, 560, 750, 1000)
+_CHEAP_DEPTH = 6  # fetching up to this many times k beats testing every label, however quickly
+_CALLS_PER_RESULT = 8  # calls of a Python function that cost as much as fetching one more result
+_SAMPLES, _ENOUGH_PASSED = ((0, 48), (48, 256), (256, 1024)), 12
+_MOST_VIEWS = 16
+_GOLDEN = (math.sqrt(5) - 1) / 2
+_SPREAD = (
+    np.arange(1, _SAMPLES[-1][1] + 1) * _GOLDEN % 1
+)  # any start of it is even, and has no period
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A user's filter."""
+
+    admits: Filter
+    key: Hashable | None = None  # equal keys admit the same labels; None if that cannot be known
+    calls_python: bool = False  # once for each label
+
+
+@dataclass
+class _View:
+    """What is remembered of a selection while the state lasts."""
+
+    share: float  # of the labels that pass
+    core: Core | None = None  # over the state with all other rows hidden
+
+
+def filtered(core: Core, queries: Floats, k: int, recall: float | None, only: Selection) -> Found:
+    """As `Core.search`, among the labels that pass."""
+    state = core.state
+    view = _view_of(state, only)
+
+    def search(queries: Floats, depth: float, allowance: int) -> Found:
+        if not _is_worth_fetching(depth, k * allowance, len(queries), state, only):
+            if only.key is None:
+                return core.search(queries, k, recall, only.admits)
+            view.core = view.core or _core_within(state, only.admits)
+            return view.core.search(queries, k, recall)
+        fetched = core.search(queries, _DEPTHS[bisect_left(_DEPTHS, depth)], recall)
+        labels, costs, short = _first_passing(*fetched, k, only.admits)
+        if len(short):
+            labels[short], costs[short] = search(queries[short], 3 * depth, 3 * _CHEAP_DEPTH)
+        return labels, costs
+
+    spare = 2 * math.sqrt(k * (1 - view.share))  # two standard deviations of the number that pass
+    return search(queries, (k + spare) / max(view.share, 1e-9), _CHEAP_DEPTH)
+
+
+def _is_worth_fetching(depth: float, cheap: int, count: int, state: State, only: Selection) -> bool:
+    if depth > min(_DEPTHS[-1], state.live_count / 4):
+        return False
+    spares_calls = only.calls_python and count * depth * _CALLS_PER_RESULT < state.live_count
+    return depth <= cheap or spares_calls
+
+
+def _first_passing(
+    labels: Labels, costs: Floats, k: int, admits: Filter
+) -> tuple[Labels, Floats, Places]:
+    """The first k results that pass, and the queries that have fewer."""
+    if labels.size and costs.item(-1) == math.inf:  # the index has just shrunk
+        return labels[:, :k].copy(), costs[:, :k].copy(), np.arange(len(labels))
+    passes = admits(labels.ravel())
+    if len(labels) == 1 and len(first := passes.nonzero()[0][:k]) == k:
+        return labels.take(first, 1), costs.take(first, 1), first[:0]
+    passes = passes.reshape(labels.shape)
+    first = np.argsort(~passes, axis=1, kind="stable")[:, :k]
+    first += np.arange(len(labels))[:, None] * labels.shape[1]
+    return labels.take(first), costs.take(first), np.flatnonzero(~passes.take(first[:, -1]))
+
+
+def _view_of(state: State, only: Selection) -> _View:
+    if only.key is None:
+        return _View(_passing_share(state, only.admits))
+    views = state.plans.setdefault(_View, {})
+    view = views.pop(only.key, None) or _View(_passing_share(state, only.admits))
+    views[only.key] = view  # now the most recent
+    for key in list(views)[:-_MOST_VIEWS]:
+        views.pop(key, None)
+    return view
+
+
+def _core_within(state: State, admits: Filter) -> Core:
+    """It has plans of its own, so a filter that comes again costs nothing more."""
+    status = np.maximum(state.status, ~admits(state.labels) * np.uint8(HIDDEN))
+    return Core(replace(state, status=status))
+
+
+def _passing_share(state: State, admits: Filter) -> float:
+    """From a sample of the live labels, which grows while few pass."""
+    passed = 0
+    for start, stop in _SAMPLES if state.live_count else ():
+        rows = (_SPREAD[start:stop] * state.live_count).astype(np.int64)
+        labels = state.labels[rows if state.live is None else state.live_rows[rows]]
+        passed += int(np.count_nonzero(admits(labels)))
+        if passed >= _ENOUGH_PASSED:
+            return passed / stop
+    return passed / len(_SPREAD)
