@@ -30,7 +30,7 @@ def encoded(value: Any, kind: Any, put: Callable[[NDArray[Any]], Entry]) -> Any:
         return {key: encoded(each, get_args(kind)[1], put) for key, each in value.items()}
     if origin is tuple:
         return [encoded(each, get_args(kind)[0], put) for each in value]
-    if is_dataclass(kind):
+    if isinstance(kind, type) and is_dataclass(kind):
         return {
             field.name: encoded(getattr(value, field.name), hint, put)
             for field, hint in _fields_of(kind)
@@ -54,7 +54,7 @@ def decoded(value: Any, kind: Any, get: Callable[[Entry, str], NDArray[Any]], na
         return {key: decoded(each, inner, get, f"{name}.{key}") for key, each in value.items()}
     if origin is tuple:
         return tuple(decoded(each, get_args(kind)[0], get, name) for each in value)
-    if is_dataclass(kind):
+    if isinstance(kind, type) and is_dataclass(kind):
         return _record(value, kind, get, name)
     require(type(value) is kind, f"{name} is no {kind.__name__}")
     return value
@@ -76,7 +76,7 @@ def _record(values: Any, kind: Any, get: Callable[[Entry, str], NDArray[Any]], n
 
 
 @cache
-def _fields_of(kind: Any) -> list[tuple[Field[Any], Any]]:
+def _fields_of(kind: type[Any]) -> list[tuple[Field[Any], Any]]:
     hints = get_type_hints(kind)
     return [(field, hints[field.name]) for field in fields(kind) if field.init]
 
