@@ -61,6 +61,35 @@ def test_a_broken_estimator_is_named(offer, broken, message):
     assert np.median(sid_index.estimate(POINTS)) == pytest.approx(4, abs=1)
 
 
+def test_a_broken_estimator_is_named_by_augment_and_cannot_alter_the_index(offer):
+    offer("estimators", broken=lambda near: near.radii.fill(0))
+    with pytest.raises(sid_index.PluginError, match=r"'mine'.*read-only"):
+        sid_index.build(POINTS, "Flat", estimator="broken")
+
+
+def test_registering_again_replaces_a_plugin_as_when_a_notebook_cell_is_rerun():
+    for value in (1, 2):
+
+        class Level:
+            @sid_index.hookimpl
+            def sid_index_estimators(self, *, value=value):
+                return {"level": lambda near: np.full(len(near), value)}
+
+        sid_index.register(plugin := Level())
+        assert (sid_index.estimate(POINTS, "level") == value).all()
+    assert sid_index.estimators()["level"].plugin == "Level"
+    sid_index.unregister(plugin)
+    assert "level" not in sid_index.estimators()
+
+
+@pytest.mark.parametrize(
+    "plugin", [len, SimpleNamespace(sid_index_estimator=sid_index.hookimpl(lambda: {}))]
+)
+def test_a_plugin_with_no_hook_or_a_misspelt_one_is_refused(plugin):
+    with pytest.raises(sid_index.PluginError, match=r"'odd'.*sid_index_estimators"):
+        sid_index.register(plugin, "odd")
+
+
 def test_a_registered_spanner_is_used_and_checked(offer):
     def mutual(near):
         return near.spanner("knn").minimum(near.spanner("rknn"))

@@ -99,15 +99,32 @@ def _manager() -> pluggy.PluginManager:
     # One by one, where pluggy's own loader would stop at the first broken plugin.
     for entry in entry_points(group=PROJECT):
         try:
-            manager.register(entry.load(), entry.name)
+            _add(manager, entry.load(), entry.name)
         except Exception as error:
             _record_failure(entry.name, error)
     return manager
 
 
+def _add(manager: pluggy.PluginManager, plugin: object, name: str) -> None:
+    """Register a plugin, unless it offers nothing: pluggy would pass over a misspelt hook."""
+    known = [hook for hook in vars(_Specifications) if hook.startswith(PROJECT)]
+    marked = [each for each in dir(plugin) if manager.parse_hookimpl_opts(plugin, each)]
+    if not marked or not set(marked) <= set(known):
+        raise PluginError(
+            f"The plugin {name!r} marks {marked or 'no function'} with @sid_index.hookimpl. "
+            f"A plugin is a module or object that marks one or more of {known}."
+        )
+    if manager.has_plugin(name):
+        manager.unregister(name=name)
+    manager.register(plugin, name)
+
+
 def register(plugin: object, name: str | None = None) -> None:
-    """Add a module or object whose functions are marked with `hookimpl`."""
-    _manager().register(plugin, name)
+    """Add a module or object whose functions are marked with `hookimpl`.
+
+    It replaces any plugin of the same name, which by default is the module's or the class's.
+    """
+    _add(_manager(), plugin, name or str(getattr(plugin, "__name__", type(plugin).__name__)))
 
 
 def unregister(plugin: object) -> None:
@@ -115,13 +132,13 @@ def unregister(plugin: object) -> None:
 
 
 def installed(kind: str) -> dict[str, Provided]:
-    """All "estimators", "spanners" or "hosts". A plugin cannot take over a built-in's name."""
+    """All "estimators", "spanners" or "hosts". Of one name, a built-in wins, or else the latest."""
     manager, built_in = _manager(), import_module(_BUILT_IN[kind])
     if not manager.is_registered(built_in):
         manager.register(built_in)
     hooks = getattr(manager.hook, f"{PROJECT}_{kind}").get_hookimpls()
     found: dict[str, Provided] = {}
-    for hook in sorted(hooks, key=lambda hook: hook.plugin is not built_in):
+    for hook in sorted(hooks[::-1], key=lambda hook: hook.plugin is not built_in):
         try:
             for name, value in (hook.function() or {}).items():
                 provided = Provided(value, hook.plugin_name, name, hook.plugin is built_in)

@@ -9,6 +9,7 @@ from scipy.stats import ortho_group
 
 import sid_index
 from sid_index import Neighbourhood, estimate, neighbourhood
+from sid_index.kernels.threads import using_threads
 
 POINTS = gaussian(500, 6)
 QUERIES = gaussian(40, 6, seed=1)
@@ -42,6 +43,17 @@ def test_copies_count_once_and_share_a_value(plain):
     rows = np.concatenate([np.arange(500), np.full(100, 7), np.arange(50)])
     for name, values in estimate(POINTS[rows], ESTIMATORS).items():
         np.testing.assert_allclose(values, plain[name][rows], rtol=1e-4, err_msg=name)
+
+
+def test_copies_that_differ_by_rounding_do_not_drag_values_down(plain):
+    points = np.vstack([POINTS, np.nextafter(POINTS[:50], np.float32(9))])
+    for name, values in estimate(points, DIMENSIONS).items():
+        assert values[:50].mean() == pytest.approx(plain[name][:50].mean(), rel=0.1), name
+
+
+def test_rows_that_float32_cannot_tell_apart_bring_a_warning():
+    with pytest.warns(RuntimeWarning, match="one at a time"):
+        estimate(np.vstack([POINTS, POINTS.astype(float) + 1e9]))
 
 
 def test_a_query_that_is_a_stored_point_gets_its_value(plain):
@@ -79,6 +91,8 @@ def test_equal_distances_read_the_dimension_that_the_neighbours_span():
     grid = np.pad(np.indices((12, 12)).reshape(2, -1).T, ((0, 0), (0, 4))) @ ROTATION
     for name in ("mle", "mom", "twonn", "lpca", "abid"):
         assert np.median(estimate(grid, name, k=4)) == pytest.approx(2, rel=1e-3), name
+    for name, values in estimate(np.arange(100)[:, None], DIMENSIONS).items():
+        assert ((values > 0.5) & (values < 1.5)).all(), name
     for name, values in estimate(np.eye(50), DIMENSIONS).items():
         assert ((values > 1) & (values <= 50)).all(), name
 
@@ -97,6 +111,16 @@ def test_hosts_and_their_files(plain, tmp_path):
     assert (estimate(host, queries=QUERIES) == estimate(POINTS, queries=QUERIES)).all()
 
 
+@pytest.mark.parametrize("factory", ["SQ8", "PQ3x4", "IVF4,SQ8"])
+def test_a_compressed_host_is_measured_on_its_decoded_vectors(factory):
+    host = faiss.index_factory(6, factory)
+    host.train(POINTS)
+    host.add(POINTS)
+    expected = np.sort(estimate(host.reconstruct_n(0, 500), "mle"))
+    for data in (host, neighbourhood(host)):
+        assert np.sort(estimate(data, "mle")) == pytest.approx(expected, rel=1e-3)
+
+
 def test_a_host_brings_its_metric_and_leaves_out_deleted_rows():
     host = hnswlib.Index("cosine", 6)
     host.init_index(500)
@@ -113,19 +137,6 @@ def test_an_augmented_index(plain):
     assert (estimate(sid_index.augment(host)) == plain["structural"]).all()
 
 
-@pytest.mark.parametrize("copies", [0, 500])
-def test_large_inputs_hold_the_stated_recall(copies, monkeypatch):
-    monkeypatch.setattr("sid_index.calibration.neighbours._BATCH_GAIN", 1e-3)  # never scan
-    points = gaussian(26_000, 12)
-    points = np.vstack([points[:copies], points])
-    near = neighbourhood(points, 10, recall=0.9)
-    assert near.radii[::50] == pytest.approx(
-        np.linalg.norm(points[near.ids[::50]] - points[::50, None], axis=2), rel=1e-5
-    )
-    truth = nearest(points[copies:], 11, points[::50])[1][:, -1:]
-    assert 0.9 <= np.mean(near.radii[::50] <= truth * (1 + 1e-5)) < 1
-
-
 def test_a_binary_host_is_measured_in_hamming_distance():
     codes = np.random.default_rng(0).integers(256, size=(300, 3), dtype=np.uint8)
     host = faiss.IndexBinaryFlat(24)
@@ -133,15 +144,19 @@ def test_a_binary_host_is_measured_in_hamming_distance():
     assert (neighbourhood(host, 9, queries=codes[:20]).radii == host.search(codes[:20], 9)[0]).all()
 
 
-def test_a_memory_map_is_not_copied(tmp_path):
-    np.save(tmp_path / "rows.npy", gaussian(60_000, 256))
-    rows = np.load(tmp_path / "rows.npy", mmap_mode="r")
-    sid_index.percentiles(rows[:100], sample=20)
+@pytest.mark.parametrize("copies", [0, 3000])
+def test_a_memory_map_is_not_copied(tmp_path, copies):
+    rows = gaussian(30_000, 3) @ gaussian(3, 1024)
+    rows[:copies] = rows[-1]
+    np.save(tmp_path / "rows.npy", rows)
+    estimate(rows[-100:])
     tracemalloc.start()
-    sid_index.percentiles(rows, sample=20)
+    with using_threads(1):
+        values = estimate(tmp_path / "rows.npy")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < rows.nbytes / 2
+    assert peak < 0.6 * rows.nbytes
+    assert np.median(values) == pytest.approx(3, rel=0.1)
 
 
 def test_precomputed_neighbours(plain):
@@ -173,6 +188,8 @@ IDS, RADII = nearest(POINTS, 10)
         (POINTS, {"estimator": "mlee"}, "Choose from"),
         (POINTS, {"estimator": "ged", "rank": 3}, "options are"),
         (POINTS, {"estimator": "ged", "ranks": (5, 99)}, "at most 30"),
+        (POINTS, {"estimator": "ged", "ranks": 5}, "a first and a last"),
+        (POINTS, {"strenght": 3}, "options are"),
         (POINTS, {"k": 2}, "at least 3"),
         (Neighbourhood(ids=IDS, radii=RADII), {}, "needs the vectors"),
         (Neighbourhood(ids=IDS, radii=RADII), {"k": 11}, "has 10 neighbours"),

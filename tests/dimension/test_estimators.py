@@ -11,6 +11,7 @@ from scipy.spatial.distance import cdist
 import sid_index
 from sid_index import estimate
 from sid_index.dimension.estimation import run_estimator
+from sid_index.dimension.spectrum import count_large_eigenvalues
 from sid_index.search.vectors import Vectors
 
 POINTS = gaussian(400, 8) * np.float32(0.7) ** np.arange(8, dtype=np.float32)
@@ -45,6 +46,23 @@ def test_agrees_with_scikit_dimension(name, peer):
 def test_lpca_agrees_with_scikit_dimension():
     expected = skdim.id.lPCA().fit_pw(POINTS.astype(float), n_neighbors=30).dimension_pw_
     assert (estimate(POINTS, "lpca") == expected).all()
+
+
+def test_lpca_of_a_far_outlier_still_reads_its_neighbours():
+    points = np.vstack([POINTS, np.full(8, 3e3, np.float32)])
+    around = points[sid_index.neighbourhood(points).ids[-1]].astype(float)
+    assert estimate(points, "lpca")[-1] == skdim.id.lPCA().fit(around).dimension_
+
+
+@pytest.mark.parametrize(("size", "rank"), [(1, 1), (2, 2), (3, 1), (30, 4), (30, 50), (9, 0)])
+@pytest.mark.parametrize("share", [0.001, 0.05, 0.9])
+def test_large_eigenvalues_are_counted_as_by_lapack(size, rank, share):
+    factors = gaussian(150 * size, rank).reshape(150, size, rank)
+    matrices = factors @ factors.transpose(0, 2, 1)
+    matrices[::10] *= np.eye(size, dtype=np.float32)
+    values = np.linalg.eigvalsh(matrices)
+    expected = (values > share * values[:, -1:]).sum(axis=1)
+    assert (count_large_eigenvalues(matrices, share) == expected).all()
 
 
 def test_twonn_agrees_with_scikit_dimension():

@@ -7,11 +7,12 @@ import numpy as np
 
 from sid_index.api.points import Points, as_points
 from sid_index.api.precomputed import checked_neighbourhood
-from sid_index.calibration.neighbours import Neighbours, find_neighbours, neighbours_of
+from sid_index.calibration.bulk import find_neighbours
+from sid_index.calibration.neighbours import Neighbours
 from sid_index.checks import as_count, as_recall
 from sid_index.dimension.neighbourhood import Ids, Neighbourhood, from_chords
 from sid_index.progress import showing_progress
-from sid_index.search.vectors import Floats, Vectors, block_slices
+from sid_index.search.vectors import Floats
 
 DEFAULT_K = 30
 EXACT_UP_TO = 25_000
@@ -31,7 +32,8 @@ def neighbourhood(
 ) -> Neighbourhood:
     """The k nearest stored points of each row of `data`, or else of each of `queries`.
 
-    data: vectors (rows, dim), a host index or its file, an augmented index, or a `Neighbourhood`.
+    data: vectors (rows, dim) or their .npy file, a host index or its file, an augmented index,
+        or a `Neighbourhood`.
     k: 30 by default, or all of a `Neighbourhood`'s. It shrinks if there are too few points.
     metric: "l2", "cosine", "ip", "angle" or "hamming". By default an index's own, or else "l2".
     exact: True forces exact neighbours and the exact HSP. By default, neighbours are exact up to
@@ -108,17 +110,13 @@ def _among_distinct(
     points: Points, k: int, queries: Floats | None, recall: float, seed: int
 ) -> Neighbours:
     """Neighbours among the distinct points. Each copy gets those of its original."""
-    vectors, distinct = points.vectors, points.distinct
-    if len(distinct) == len(vectors):
-        return find_neighbours(vectors, k, queries=queries, recall=recall, seed=seed)
-    if recall == 1 or (queries is not None and len(queries) <= EXACT_UP_TO):
-        ids, radii = neighbours_of(vectors, distinct, k, None, queries)
-        return (ids[points.originals], radii[points.originals]) if queries is None else (ids, radii)
-    blocks = (vectors.take(distinct[part]) for part in block_slices(len(distinct), vectors.dim))
-    subset = Vectors.from_blocks(blocks, len(distinct), vectors.dim)
-    ids, radii = find_neighbours(subset, k, queries=queries, recall=recall, seed=seed)
-    places = np.searchsorted(distinct, points.originals) if queries is None else slice(None)
-    return distinct[ids[places]], radii[places]
+    ids, radii = find_neighbours(
+        points.vectors, points.distinct, k, queries=queries, recall=recall, seed=seed
+    )
+    if queries is None:
+        copies = np.flatnonzero(points.originals != np.arange(len(ids)))
+        ids[copies], radii[copies] = ids[points.originals[copies]], radii[points.originals[copies]]
+    return ids, radii
 
 
 def _without_self(ids: Ids, radii: Floats) -> tuple[Ids, Floats, Ids]:

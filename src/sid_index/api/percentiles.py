@@ -13,6 +13,7 @@ from sid_index.api.neighbourhood import neighbourhood, search_points
 from sid_index.api.points import as_points
 from sid_index.checks import MAX_POINTS, as_count
 from sid_index.dimension.neighbourhood import Neighbourhood
+from sid_index.progress import showing_progress
 from sid_index.search.vectors import Floats, Rows
 
 Doubles = NDArray[np.float64]
@@ -54,6 +55,7 @@ def percentiles(
     k: int | None = None,
     metric: str | None = None,
     seed: int = 0,
+    progress: bool | None = None,
     **options: Any,
 ) -> Percentiles:
     """Percentiles `q` (0 to 100) of local dimension, from `sample` rows drawn at random.
@@ -67,16 +69,17 @@ def percentiles(
     if not 0 < confidence < 1:
         raise ValueError(f"confidence must be between 0 and 1, such as 0.95, but is {confidence}.")
     hooks.find("estimators", estimator).check_options(options)
-    if isinstance(data, Neighbourhood):
-        near = neighbourhood(data, k, metric=metric)
-        count, rows = len(near), _draw(len(near), sample, seed)
-        values = measure(estimator, near, **options)[rows]
-    else:
-        points = as_points(data, metric)
-        count, rows = len(points.vectors), _draw(len(points.vectors), sample, seed)
-        k = None if k is None else as_count(k, "k")
-        near = search_points(points, k, points.vectors.take(rows), seed=seed)
-        values = measure(estimator, near, **options)
+    k = None if k is None else as_count(k, "k")
+    with showing_progress(progress):
+        if isinstance(data, Neighbourhood):
+            near = neighbourhood(data, k, metric=metric)
+            count, rows = len(near), _draw(len(near), sample, seed)
+            values = measure(estimator, near, **options)[rows]
+        else:
+            points = as_points(data, metric)
+            count, rows = len(points.vectors), _draw(len(points.vectors), sample, seed)
+            near = search_points(points, k, points.vectors.take(rows), seed=seed)
+            values = measure(estimator, near, **options)
     found = np.percentile(values.astype(np.float64), q)
     low, high = (found, found) if len(rows) == count else _interval(values, q, confidence)
     return Percentiles(q, found, low, high, confidence, rows, values)

@@ -1,21 +1,24 @@
 """From any `data` and metric to points in Euclidean space, where estimators work."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
+from scipy.spatial.distance import pdist, squareform
 
-from sid_index.checks import as_matrix, check_finite
+from sid_index.checks import MAX_VALUE, as_matrix, check_finite
 from sid_index.dimension.neighbourhood import RADIUS_METRICS, Ids
 from sid_index.hosts.contents import Blueprint
 from sid_index.hosts.reading import codec_for, read_host
 from sid_index.index.base import Index
 from sid_index.search.twins import distinct_rows, first_copies
-from sid_index.search.vectors import Floats, Vectors, block_slices
+from sid_index.search.vectors import Floats, Rows, Vectors, block_slices
 
 Block = NDArray[Any]
 Mapping = Callable[[Block], Block]
@@ -68,7 +71,7 @@ class _Source:
     def dim(self) -> int:
         return self.rows.dim if isinstance(self.rows, Vectors) else self.rows.shape[1]
 
-    def take(self, part: slice) -> Block:
+    def take(self, part: Rows | slice) -> Block:
         return self.rows.take(part) if isinstance(self.rows, Vectors) else self.rows[part]
 
     def blocks(self) -> Iterator[Block]:
@@ -97,6 +100,8 @@ def _read(data: Any, metric: str | None) -> _Source:
         return _Source(data)
     if isinstance(data, Index):
         return _indexed(data.live_vectors(), data._blueprint)
+    if isinstance(data, str | Path) and Path(data).suffix == ".npy":
+        data = np.load(data, mmap_mode="r")
     if sparse.issparse(data):
         raise TypeError("The data is a sparse matrix. Convert it with .toarray().")
     if hasattr(data, "__array__") or isinstance(data, list | tuple):
@@ -124,16 +129,33 @@ def _mapped(source: _Source, mapping: Mapping) -> Embedding:
 
 def _conditioned(source: _Source) -> Embedding:
     """Remove an offset or a scale that float32 could not carry. Neither changes a dimension."""
-    sample = source.take(slice(None, None, len(source) // 256 + 1))
+    sample = source.take(np.arange(0, len(source), len(source) // 256 + 1))
     wide = np.nan_to_num(sample.astype(np.float64), posinf=0, neginf=0)
     middle = np.median(wide, axis=0)
     spreads = np.median(np.abs(wide - middle), axis=0)
     spread = spreads.max() or np.abs(wide - middle).max() or 1.0
     scale = 1.0 if _SAFE_SPREAD[0] < spread < _SAFE_SPREAD[1] else 2.0 ** -np.frexp(spread)[1]
     shift = np.where(np.abs(middle) > 16 * spread, middle, 0)
-    if scale == 1 and (np.can_cast(sample.dtype, np.float32) or not shift.any()):
+    narrow = np.can_cast(sample.dtype, np.float32)
+    if not narrow:
+        _warn_if_blurred(_shifted(wide, shift, scale))
+    if scale == 1 and (narrow or not shift.any()):
         return source.unchanged(), np.asarray
     return _mapped(source, partial(_shifted, shift=shift, scale=scale))
+
+
+def _warn_if_blurred(sample: Block) -> None:
+    """No one shift suits clusters that lie millions of times their own width apart."""
+    rows = np.unique(sample.clip(-MAX_VALUE, MAX_VALUE), axis=0)
+    errors = np.linalg.norm(rows - rows.astype(np.float32), axis=1)
+    radii = np.sort(squareform(pdist(rows)), axis=1)[:, min(3, len(rows) - 1)]
+    if len(rows) > 1 and (errors > radii / 100).any():
+        warnings.warn(
+            "Some rows lie too close together, for their distance from the rest, to be told apart "
+            "in float32, so their values are unreliable. Measure far-apart groups one at a time.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
 
 
 def _shifted(block: Block, shift: Block, scale: float) -> Block:

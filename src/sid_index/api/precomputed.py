@@ -86,7 +86,7 @@ def _without_own_row(ids: NDArray[Any], radii: NDArray[Any]) -> tuple[NDArray[An
 
 def _check_distances(near: Neighbourhood) -> None:
     """Squared distances, which FAISS and hnswlib return, would silently halve every estimate."""
-    rows = slice(None, None, len(near) // _CHECKED_ROWS + 1)
+    rows = np.arange(0, len(near), len(near) // _CHECKED_ROWS + 1)
     offsets = near.points.take(near.ids[rows, -1]) - near.centres(rows)
     true, given = np.linalg.norm(offsets, axis=1), near.chords(rows)[:, -1]
     if np.count_nonzero(np.abs(given - true) > 0.01 * true) > len(true) / 2:

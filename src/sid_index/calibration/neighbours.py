@@ -4,48 +4,17 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
 
 from sid_index.calibration.fitting import Needs
-from sid_index.calibration.sampling import Sample, scan_cost, walk_cost, without_own
+from sid_index.calibration.sampling import Sample, without_own
 from sid_index.progress import stage
-from sid_index.search.building import new_graph, slices_of
+from sid_index.search.building import slices_of
 from sid_index.search.graph import Graph
 from sid_index.search.scan import Found, Scanner
-from sid_index.search.twins import distinct_rows, first_copies
 from sid_index.search.vectors import Floats, Vectors
 from sid_index.search.walk import GAVE_UP, REASON, Effort, Walk
 
 Neighbours = tuple[NDArray[np.int32], Floats]  # rows and true distances (m, k), nearest first
-
-_SAMPLE = 500
-_BUILD_COST = 40_000  # nanoseconds per row, as `scan_cost` counts them
-_BATCH_GAIN = 3  # how much quicker than `scan_cost` a scan is in a large batch
-
-
-def find_neighbours(
-    vectors: Vectors, k: int, *, queries: Floats | None = None, recall: float = 0.95, seed: int = 0
-) -> Neighbours:
-    """Euclidean neighbours of `queries`, or else of each stored row, itself excluded."""
-    rows, rng = np.arange(len(vectors), dtype=np.int32), np.random.default_rng(seed)
-    count = len(vectors if queries is None else queries)
-    scans = count * scan_cost(len(vectors), vectors.dim) / _BATCH_GAIN
-    if recall >= 1 or scans < len(vectors) * _BUILD_COST or 50 * k > len(vectors):
-        return neighbours_of(vectors, rows, k, None, queries)
-    # The walk would count copies as one, so data that has them is scanned.
-    if len(distinct_rows(first_copies(vectors))) < 0.99 * len(vectors):
-        return neighbours_of(vectors, rows, k, None, queries)
-    with threadpool_limits(1):
-        graph = new_graph(vectors, rows, None, rng)
-    sample = Sample.stored(vectors, rows, _SAMPLE, rng)
-    if queries is not None:
-        sample = Sample.outside(rng.permutation(queries)[:_SAMPLE])
-    effort = fitted_effort(graph, rows, sample, k, recall)
-    if effort is None or count * walk_cost(graph, effort.work) > scans:
-        return neighbours_of(vectors, rows, k, None, queries)
-    return neighbours_of(
-        vectors, rows, k, Walk(graph, k, effort, from_own_row=queries is None), queries
-    )
 
 
 def fitted_effort(

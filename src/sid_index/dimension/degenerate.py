@@ -1,6 +1,7 @@
 """The values that estimators of dimension give where their formulas have none."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,16 @@ from sid_index.search.vectors import Floats, Rows, block_slices
 
 LEAST_NEIGHBOURS = 3
 TIE = 1e-5  # radii whose ratio is this close to 1 differ only by float32 rounding
+
+
+def with_near_copies_at_zero(near: Neighbourhood) -> Neighbourhood:
+    """A neighbour that differs only by rounding is a copy: its radius would swamp the others."""
+    floors = TIE * near.radii[:, -1:]
+    suspects = np.flatnonzero(near.radii[:, 0] < floors[:, 0])
+    blurred = near.radii[suspects]
+    if not (blurred < floors[suspects])[blurred > 0].any():
+        return near
+    return replace(near, radii=np.where(near.radii < floors, np.float32(0), near.radii))
 
 
 def dimensions(

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sid_index import hooks
+from sid_index.dimension.degenerate import with_near_copies_at_zero
 from sid_index.dimension.neighbourhood import Neighbourhood
 from sid_index.search.vectors import Floats
 
@@ -15,7 +16,7 @@ def run_estimator(name: str, neighbourhood: Neighbourhood, **options: Any) -> Fl
     provided = hooks.find("estimators", name)
     if len(neighbourhood) == 0:
         return np.empty(0, np.float32)
-    result = provided.call(neighbourhood, **options)
+    result = provided.call(_read_only(with_near_copies_at_zero(neighbourhood)), **options)
     try:
         values = np.asarray(result).astype(np.float32, casting="same_kind")
     except (TypeError, ValueError) as error:
@@ -28,6 +29,13 @@ def run_estimator(name: str, neighbourhood: Neighbourhood, **options: Any) -> Fl
         row = np.argmin(np.isfinite(values))
         raise provided.fault(f"returned {values[row]} for row {row}; NaN and infinity are refused")
     return values
+
+
+def _read_only(near: Neighbourhood) -> Neighbourhood:
+    """Other estimators, and the index that is being built, go on to use the same arrays."""
+    ids, radii = near.ids.view(), near.radii.view()
+    ids.flags.writeable = radii.flags.writeable = False
+    return replace(near, ids=ids, radii=radii)
 
 
 def first_estimate(name: str, neighbourhood: Neighbourhood) -> Floats:

@@ -39,6 +39,8 @@ def ged(
     Every two balls of unequal radius give a test. This takes the `percentile` of each ball's
     tests, and then of those, over the first to the last of `ranks`, which count from 1.
     """
+    if ranks is not None and np.shape(ranks) != (2,):
+        raise ValueError(f"ranks must be a first and a last rank, such as (5, 20), but is {ranks}.")
     first, last = (1, near.k) if ranks is None else ranks
     first = as_count(first, "The first of ranks", most=near.k - 1)
     last = as_count(last, "The last of ranks", least=first + 1, most=near.k)

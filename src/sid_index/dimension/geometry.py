@@ -3,9 +3,11 @@
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sid_index.dimension.degenerate import TIE, dimensions
 from sid_index.dimension.neighbourhood import Neighbourhood
+from sid_index.dimension.spectrum import count_large_eigenvalues
 from sid_index.hooks import gives_dimension
 from sid_index.search.vectors import Floats
 
@@ -40,18 +42,29 @@ def lpca(near: Neighbourhood, *, alpha: float = 0.05) -> Floats:
     if not 0 < alpha < 1:
         raise ValueError(f"alpha must be between 0 and 1, but is {alpha}.")
 
-    def formula(gram: Floats) -> Floats:
-        gram -= gram.mean(axis=1, keepdims=True)
-        gram -= gram.mean(axis=2, keepdims=True)
-        variances = np.linalg.eigvalsh(gram)
-        return np.maximum((variances > alpha * variances[:, -1:]).sum(axis=1), 1)
+    def formula(rows: slice) -> NDArray[np.int64]:
+        return np.maximum(count_large_eigenvalues(_centred_gram(near, rows), alpha), 1)
 
-    return _from_gram(near, formula)
+    return dimensions(near, formula, _width(near))
+
+
+def _centred_gram(near: Neighbourhood, rows: slice) -> Floats:
+    """Measured from a neighbour: from a far outlier, rounding would swamp their spread."""
+    offsets = near.neighbours(rows)
+    offsets -= offsets[:, :1].copy()
+    gram = offsets @ offsets.transpose(0, 2, 1)
+    gram /= np.maximum(_diagonal(gram).max(axis=1), np.finfo(np.float32).tiny)[:, None, None]
+    gram -= gram.mean(axis=1, keepdims=True)
+    gram -= gram.mean(axis=2, keepdims=True)
+    return gram
 
 
 def _from_gram(near: Neighbourhood, formula: Callable[[Floats], Floats]) -> Floats:
-    width = near.k * max(near.points.dim // 4, 4 * near.k)
-    return dimensions(near, lambda rows: formula(near.gram(rows)), width)
+    return dimensions(near, lambda rows: formula(near.gram(rows)), _width(near))
+
+
+def _width(near: Neighbourhood) -> int:
+    return near.k * max(near.points.dim // 4, 4 * near.k)
 
 
 def _diagonal(gram: Floats) -> Floats:

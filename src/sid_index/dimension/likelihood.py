@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sid_index.dimension.degenerate import dimensions
+from sid_index.dimension.degenerate import TIE, dimensions
 from sid_index.dimension.interpolation import interpolated
 from sid_index.dimension.neighbourhood import Neighbourhood
 from sid_index.hooks import gives_dimension
@@ -40,7 +40,7 @@ def twonn(near: Neighbourhood) -> Floats:
     if near.queries is not None:
         return interpolated(near, twonn)
     first, second = near.radii[:, 0], near.radii[:, 1]
-    usable = first > 0
+    usable = (first > 0) & (second > first * (1 + TIE))  # a tie would read as infinite
     logs = np.log(np.divide(second, first, out=np.ones_like(first), where=usable))
 
     def formula(rows: slice) -> Floats:

@@ -87,7 +87,7 @@ class Neighbourhood:
         rows = np.arange(len(self))
         return rows == (rows if self.originals is None else self.originals)
 
-    def chords(self, rows: slice) -> Floats:
+    def chords(self, rows: Rows | slice) -> Floats:
         """The radii of some rows as Euclidean distances between the vectors."""
         return to_chords(self.radii[rows], self.metric)
 
@@ -95,11 +95,16 @@ class Neighbourhood:
         """The vectors (rows, dim) of some rows."""
         return self.points.take(rows) if self.queries is None else self.queries[rows]
 
+    def neighbours(self, rows: Rows | slice) -> Floats:
+        """The vectors (rows, k, dim) of some rows' neighbours."""
+        ids = self.ids[rows]
+        return self.points.take(ids.ravel()).reshape(*ids.shape, self.points.dim)
+
     def offsets(self, rows: Rows | slice) -> Floats:
         """The vectors (rows, k, dim) from some rows to their neighbours."""
-        ids = self.ids[rows]
-        offsets = self.points.take(ids.ravel()).reshape(*ids.shape, self.points.dim)
+        offsets = self.neighbours(rows)
         offsets -= self.centres(rows)[:, None]
+        offsets[self.radii[rows] == 0] = 0  # a copy may differ by rounding
         return offsets
 
     def gram(self, rows: Rows | slice) -> Floats:

@@ -33,16 +33,21 @@ def structural(
     spanner: str = "hsp",
     power: float = diffusion.SMOOTHING_POWER,
     strength: float = diffusion.STRENGTH,
-    **smoothing: Any,
+    step: float | None = None,
+    steps: int | None = None,
+    keep_sum: bool = False,
 ) -> Floats:
     """Maximum likelihood, smoothed over the half-space proximal graph."""
     values = first_estimate(first, near)
+    smoothing: dict[str, Any] = {
+        "strength": strength,
+        "step": step,
+        "steps": steps,
+        "keep_sum": keep_sum,
+    }
     if near.queries is None:
-        weights = into_weights(near.spanner(spanner), power)
-        return smoothed(values, weights, strength=strength, **smoothing)
-    same = partial(
-        structural, first=first, spanner=spanner, power=power, strength=strength, **smoothing
-    )
+        return smoothed(values, into_weights(near.spanner(spanner), power), **smoothing)
+    same = partial(structural, first=first, spanner=spanner, power=power, **smoothing)
     around = mean_over_links(near, stored_values(near, same), spanner, power)
     return np.divide(values + strength * around, 1 + strength)  # the fixed point of smoothing
 
@@ -54,9 +59,11 @@ def propagated(
     spanner: str = "hsp",
     power: float = diffusion.PROPAGATION_POWER,
     strength: float = diffusion.STRENGTH,
-    **propagation: Any,
+    restart: float = diffusion.RESTART,
+    steps: int | None = diffusion.PROPAGATION_STEPS,
 ) -> Floats:
     """A first estimate, passed along the edges of a spanner and then smoothed."""
+    propagation: dict[str, Any] = {"restart": restart, "steps": steps}
     if near.queries is not None:
         same = partial(
             propagated, first=first, spanner=spanner, power=power, strength=strength, **propagation
