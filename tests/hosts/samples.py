@@ -9,6 +9,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from sid_index.hosts.contents import Blueprint
+from sid_index.index.saving.records import decoded, encoded
 
 DIM = 16
 KINDS = {"l2": faiss.METRIC_L2, "ip": faiss.METRIC_INNER_PRODUCT}
@@ -60,9 +61,11 @@ def saved(host, folder):
 
 
 def through_json(contents):
-    values, arrays = contents.blueprint.to_plain()
-    assert all(array.dtype != object for array in arrays.values())
-    return replace(contents, blueprint=Blueprint.from_plain(json.loads(json.dumps(values)), arrays))
+    arrays = []
+    values = encoded(contents.blueprint, Blueprint, lambda a: arrays.append(a) or len(arrays) - 1)
+    assert all(array.dtype != object for array in arrays)
+    blueprint = decoded(json.loads(json.dumps(values)), Blueprint, lambda at, _: arrays[at], "")
+    return replace(contents, blueprint=blueprint)
 
 
 def floats_of(contents):

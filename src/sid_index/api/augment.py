@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from sid_index import hooks
-from sid_index.checks import as_count, as_recall
-from sid_index.hosts.reading import codec_for, make_host, read_host
-from sid_index.index.base import checked_sample
+from sid_index.checks import as_count, as_floats, as_matrix, as_recall
+from sid_index.hosts.contents import Contents
+from sid_index.hosts.reading import codec_for, make_host, originals_for, read_host
+from sid_index.index.base import Index, checked_sample
 from sid_index.index.dialects import index_of
 from sid_index.index.fitting import fit
 from sid_index.index.state import HIDDEN, LIVE, Settings
@@ -15,6 +16,7 @@ from sid_index.kernels.threads import using_threads
 from sid_index.progress import showing_progress
 
 _MOST_PARTITIONS = 64
+_Options = tuple[float, int, str, bool, int]  # the fields of `Settings` after the metric
 
 
 def augment(
@@ -44,29 +46,56 @@ def augment(
     """
     options = _checked(recall, partitions, estimator, adapt, seed)
     with showing_progress(progress):
-        contents = read_host(host, metric=metric, vectors=vectors)
-        blueprint, live = contents.blueprint, contents.live
-        sample = None if queries is None else checked_sample(codec_for(blueprint), queries).copy()
-        status = np.full(len(contents.labels), LIVE, np.uint8)
-        if live is not None:
-            status[~live] = HIDDEN
-        with using_threads(blueprint.threads):
-            settings = Settings(contents.metric, *options)
-            state = fit(settings, contents.vectors, contents.labels, status, contents.links, sample)
-    return index_of(state, blueprint)
+        plain = host.to_host() if isinstance(host, Index) else host
+        return _fitted(read_host(plain, metric=metric, vectors=vectors), options, queries)
 
 
 def build(
-    vectors: Any, index: str = "HNSW16,Flat", *, metric: str = "l2", ids: Any = None, **options: Any
+    vectors: Any,
+    index: str = "HNSW16,Flat",
+    *,
+    metric: str = "l2",
+    ids: Any = None,
+    recall: float = 0.95,
+    queries: Any = None,
+    partitions: int = 5,
+    estimator: str = "structural",
+    keep_originals: bool = True,
+    adapt: bool = True,
+    seed: int = 0,
+    progress: bool | None = None,
 ) -> Any:
-    """Make a host, from a FAISS factory string or "hnswlib", and `augment` it with the options."""
-    with showing_progress(options.get("progress")):
-        return augment(make_host(vectors, index, metric, ids), **options)
+    """Make a host, from a FAISS factory string or "hnswlib", and `augment` it.
+
+    metric: "l2", "ip" or "cosine".
+    ids: a whole number for each vector. By default they count from 0.
+    keep_originals: whether recall refers to `vectors` even if the host compresses them. A memory
+        map is then used in place, so its file must stay as it is.
+    """
+    options = _checked(recall, partitions, estimator, adapt, seed)
+    rows = as_matrix(vectors, "vectors")
+    if queries is not None:  # before the long wait
+        as_floats(queries, "the queries", rows.shape[1])
+    with showing_progress(progress):
+        host = make_host(rows, index, metric, ids)
+        originals = originals_for(host, rows, ids) if keep_originals else None
+        contents = read_host(host, vectors=originals)
+        del host, originals
+        return _fitted(contents, options, queries)
 
 
-def _checked(
-    recall: Any, partitions: Any, estimator: str, adapt: Any, seed: Any
-) -> tuple[float, int, str, bool, int]:
+def _fitted(contents: Contents, options: _Options, queries: Any) -> Index:
+    blueprint, settings = contents.blueprint, Settings(contents.metric, *options)
+    sample = None if queries is None else checked_sample(codec_for(blueprint), queries).copy()
+    status = np.full(len(contents.labels), LIVE, np.uint8)
+    if contents.live is not None:
+        status[~contents.live] = HIDDEN
+    with using_threads(blueprint.threads):
+        state = fit(settings, contents.vectors, contents.labels, status, contents.links, sample)
+    return index_of(state, blueprint)
+
+
+def _checked(recall: Any, partitions: Any, estimator: str, adapt: Any, seed: Any) -> _Options:
     hooks.find("estimators", estimator)
     count = as_count(partitions, "partitions", most=_MOST_PARTITIONS)
     return as_recall(recall), count, estimator, bool(adapt), as_count(seed, "seed", 0, 2**63 - 1)

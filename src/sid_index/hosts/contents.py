@@ -1,7 +1,7 @@
 """What a host holds, as plain arrays, and what it takes to make the host again."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -53,24 +53,6 @@ class Blueprint:
     def with_settings(self, **changes: Any) -> Self:
         """With other values, such as `ef` or `max_elements`, for the next host that is written."""
         return replace(self, settings={**self.settings, **changes})
-
-    def to_plain(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
-        """The JSON values and the arrays, for saving."""
-        values = {each.name: getattr(self, each.name) for each in fields(self)}
-        arrays = {
-            f"{group}.{name}": array
-            for group in ("arrays", "graph")
-            for name, array in values.pop(group).items()
-        }
-        return values, arrays
-
-    @classmethod
-    def from_plain(cls, values: Mapping[str, Any], arrays: Arrays) -> Self:
-        groups: dict[str, Any] = {"arrays": {}, "graph": {}}
-        for key, array in arrays.items():
-            group, name = key.split(".", 1)
-            groups[group][name] = array
-        return cls(**values, **groups)
 
 
 @dataclass(frozen=True, eq=False)

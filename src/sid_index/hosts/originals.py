@@ -39,7 +39,7 @@ def check_rows(rows: Rows, given: Floats, held: Floats, best: Floats, dtype: np.
 def adopted(originals: NDArray[Any], to_stored: Callable[[Any], Floats]) -> Vectors:
     """The originals in the stored space: in place if they are mapped and already in it."""
     parts = list(block_slices(*originals.shape))
-    if _is_mapped(originals) and all(_is_stored(originals[part], to_stored) for part in parts):
+    if is_mapped(originals) and all(_is_stored(originals[part], to_stored) for part in parts):
         return Vectors.view_of(originals)
     blocks = (to_stored(originals[part]) for part in parts)
     return Vectors.from_blocks(blocks, len(originals), to_stored(originals[:0]).shape[1])
@@ -52,7 +52,7 @@ def _is_stored(block: NDArray[Any], to_stored: Callable[[Any], Floats]) -> bool:
     )
 
 
-def _is_mapped(array: Any) -> bool:
+def is_mapped(array: Any) -> bool:
     while isinstance(array, np.ndarray | memoryview):
         array = array.obj if isinstance(array, memoryview) else array.base
     return isinstance(array, mmap.mmap)

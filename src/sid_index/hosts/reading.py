@@ -9,9 +9,14 @@ import numpy as np
 from sid_index import hooks
 from sid_index.checks import as_matrix, as_metric, check_finite
 from sid_index.hosts.adapter import Adapter, Codec
-from sid_index.hosts.contents import Blueprint, Contents, Labels
+from sid_index.hosts.contents import Blueprint, Contents
+from sid_index.hosts.faiss_host import adapter as faiss_adapter
 from sid_index.hosts.faiss_host import maker as faiss_maker
+from sid_index.hosts.faiss_host.coding import coding_of
+from sid_index.hosts.faiss_host.parts import take_apart
 from sid_index.hosts.hnswlib_host import maker as hnswlib_maker
+from sid_index.hosts.ids import as_labels
+from sid_index.hosts.originals import is_mapped
 from sid_index.search.vectors import block_slices
 
 
@@ -33,7 +38,8 @@ def read_host(host_or_path: Any, *, metric: str | None = None, vectors: Any = No
     if isinstance(source, Path):
         raise ValueError(
             f"{source} is not a FAISS or hnswlib index file, or is truncated. Pass a file written "
-            "by faiss.write_index, faiss.write_index_binary or hnswlib's save_index."
+            "by faiss.write_index, faiss.write_index_binary or hnswlib's save_index. For a file "
+            "from an augmented index's save, use sid_index.load."
         )
     raise TypeError(
         f"A {type(source).__name__} is not a supported host. Pass a FAISS or hnswlib index or the "
@@ -58,7 +64,7 @@ def make_host(vectors: Any, index: str = "HNSW16,Flat", metric: str = "l2", ids:
     rows, metric = as_matrix(vectors, "vectors"), as_metric(metric)
     if not isinstance(index, str):
         raise TypeError(f"index must be a FAISS factory string or 'hnswlib', but is {index!r}.")
-    labels = None if ids is None else _as_labels(ids, len(rows))
+    labels = None if ids is None else as_labels(ids, len(rows))
     for part in block_slices(*rows.shape):
         check_finite(rows[part], "the vectors", part.start)
     if index == "hnswlib":
@@ -66,18 +72,28 @@ def make_host(vectors: Any, index: str = "HNSW16,Flat", metric: str = "l2", ids:
     return faiss_maker.make_index(rows, index, metric, labels)
 
 
+def originals_for(host: Any, vectors: Any, ids: Any) -> Any:
+    """What to pass as `vectors` beside a host from `make_host`; None if its own rows serve."""
+    rows, loses, keeps_order = as_matrix(vectors, "vectors"), False, False
+    if faiss_adapter.recognises(host):
+        parts = take_apart(host)
+        if parts.is_binary:
+            return None
+        loses = bool(parts.lossy_transforms) or not coding_of(parts.best_store).is_lossless
+        keeps_order = not parts.lists_hold_labels
+    labels = np.arange(0) if ids is None or keeps_order else as_labels(ids)
+    if labels.min(initial=0) >= 0 and (labels[1:] > labels[:-1]).all():
+        return rows if loses or is_mapped(rows) else None
+    if loses and len(np.unique(labels)) < len(labels):
+        raise ValueError(
+            "A compressed IVF index cannot tell the originals of a repeated id apart. Start the "
+            "factory string with 'IDMap,', or give each row its own id."
+        )
+    return rows[np.argsort(labels)] if loses else None
+
+
 def codec_for(blueprint: Blueprint) -> Codec:
     return _adapter_of(blueprint).codec(blueprint)
-
-
-def _as_labels(ids: Any, count: int) -> Labels:
-    labels = np.asarray(ids)
-    if labels.shape != (count,) or (count and labels.dtype.kind not in "iu"):
-        raise ValueError(
-            f"ids must be {count:,} whole numbers, one a row, but have shape {labels.shape} and "
-            f"type {labels.dtype}."
-        )
-    return labels.astype(np.int64)
 
 
 def _adapter_of(blueprint: Blueprint) -> Adapter:

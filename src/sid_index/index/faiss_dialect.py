@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from sid_index.checks import as_count, as_recall
 from sid_index.hosts.contents import Labels
+from sid_index.hosts.ids import as_labels
 from sid_index.index.faiss_changes import FaissChanges
 from sid_index.index.filtering import Selection
-from sid_index.index.labels import Places, as_labels
+from sid_index.index.labels import Places
 from sid_index.index.ranges import within
 from sid_index.index.selectors import selection_in
 from sid_index.index.state import State

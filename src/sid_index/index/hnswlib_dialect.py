@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from sid_index.checks import as_count
 from sid_index.hosts.contents import Labels
 from sid_index.hosts.hnswlib_host import files
+from sid_index.hosts.ids import as_labels
 from sid_index.index.base import Index
 from sid_index.index.changes import with_rows, with_status
 from sid_index.index.filtering import Selection
-from sid_index.index.labels import Places, as_labels
+from sid_index.index.labels import Places
 from sid_index.index.saving.atomic import AnyPath, replacing
 from sid_index.index.state import HIDDEN, LIVE, REMOVED, State
 from sid_index.kernels.threads import thread_count

@@ -54,6 +54,11 @@ class Parts:
     def lists_hold_labels(self) -> bool:
         return is_ivf(self.store) and self.id_map is None and self.refine_store is None
 
+    @property
+    def lossy_transforms(self) -> list[Any]:
+        """All but normalisation, which defines the distance."""
+        return [t for t in self.transforms if not isinstance(t, faiss.NormalizationTransform)]
+
     def describe(self) -> str:
         shown = self.layers if self.graph_index is None else self.layers[:-1]
         return "FAISS " + " > ".join(name_of(layer) for layer in shown)
