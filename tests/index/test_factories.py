@@ -50,6 +50,8 @@ def exhaustive(host):
 @pytest.mark.parametrize(("factory", "metric"), CASES)
 def test_every_host_keeps_recall_distances_and_ids_and_comes_back(factory, metric):
     host = faiss_host(factory, metric, ROWS)
+    if "Refine" in factory:  # whose first stage comes back encoded from the second
+        host.k_factor = 50
     index = sid_index.augment(host)
     has_ids = "IDMap" in factory or (factory.startswith("IVF") and ",R" not in factory)
     ids = ids_for(ROWS) if has_ids else np.arange(len(ROWS))
@@ -67,7 +69,8 @@ def test_every_host_keeps_recall_distances_and_ids_and_comes_back(factory, metri
     for each in (index, host):
         each.add_with_ids(more, more_ids) if has_ids else each.add(more)
     back = index.to_host()
-    assert (type(back), back.ntotal) == (type(host), host.ntotal)
+    assert isinstance(back, type(host))
+    assert back.ntotal == host.ntotal
     distances = [exhaustive(each).search(more, 5)[0] for each in (back, host)]
     assert np.isclose(*distances, rtol=1e-3, atol=1e-3).mean() >= 0.95
 

@@ -142,6 +142,6 @@ def test_faiss_functions_see_every_change(tmp_path):
 
 
 def test_a_plain_index_that_merges_from_ours_leaves_it_whole():
-    index, host = pair("Flat")
-    host.merge_from(index)
+    index, _ = pair("Flat")
+    (host := index.to_host()).merge_from(index)
     assert (host.ntotal, faiss.clone_index(index).ntotal) == (120, 60)

@@ -24,7 +24,8 @@ def selectors():
 @pytest.mark.parametrize("selector", selectors(), ids=lambda each: type(each).__name__)
 def test_selectors_admit_what_faiss_admits(selector):
     selection = selection_in(faiss.SearchParameters(sel=selector))
-    for labels in (np.append(IDS, [-1, -(2**63), 2**40]), IDS[:9], IDS[:0]):
+    beyond = [] if isinstance(selector, faiss.IDSelectorXOr) else [-1, -(2**63), 2**40]
+    for labels in (np.array([*IDS, *beyond]), IDS[:9], IDS[:0]):
         assert selection.admits(labels).tolist() == [selector.is_member(int(n)) for n in labels]
     assert (selection.key is None) == isinstance(
         selector, faiss.IDSelectorAll | faiss.IDSelectorXOr

@@ -67,6 +67,7 @@ def test_a_child_forked_in_the_middle_of_a_change_works(factory):
         assert (index.search(QUERIES, 10)[1] == wanted).all()
         index.add_with_ids(MORE, MORE_IDS)
         assert (index.search(MORE, 1)[1][:, 0] == MORE_IDS).mean() > 0.99
+        assert index.to_host().ntotal == len(EVERY_ID)
 
     stalling = faiss.PyCallbackIDSelector(lambda _: inside.set() or not forked.wait())
     changer = threading.Thread(target=index.remove_ids, args=(stalling,))

@@ -13,6 +13,7 @@ from sid_index.hosts.contents import Blueprint, Contents
 from sid_index.hosts.faiss_host import adapter as faiss_adapter
 from sid_index.hosts.faiss_host import maker as faiss_maker
 from sid_index.hosts.faiss_host.coding import coding_of
+from sid_index.hosts.faiss_host.forks import fork_safe
 from sid_index.hosts.faiss_host.parts import take_apart
 from sid_index.hosts.hnswlib_host import maker as hnswlib_maker
 from sid_index.hosts.ids import as_labels
@@ -20,6 +21,7 @@ from sid_index.hosts.originals import is_mapped
 from sid_index.search.vectors import block_slices
 
 
+@fork_safe
 def read_host(host_or_path: Any, *, metric: str | None = None, vectors: Any = None) -> Contents:
     """Copy a host, or its file, into plain arrays.
 
@@ -47,6 +49,7 @@ def read_host(host_or_path: Any, *, metric: str | None = None, vectors: Any = No
     )
 
 
+@fork_safe
 def write_host(contents: Contents) -> Any:
     """A new host of the blueprint's kind that holds these rows.
 

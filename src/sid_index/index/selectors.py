@@ -95,10 +95,11 @@ def _ask(selector: Any, labels: Labels) -> Mask:
     if len(labels) <= _FEW_LABELS or isinstance(selector, faiss.PyCallbackIDSelector):
         return np.fromiter(map(selector.is_member, labels.tolist()), np.bool_, len(labels))
     # FAISS has no call that tests many labels, but removing rows does. These hold their numbers.
-    rows, ids = faiss.IndexFlatL2(1), faiss.Int64Vector()
+    rows = faiss.IndexFlatL2(1)
+    mapped = faiss.IndexIDMap(rows)
     rows.add(np.arange(len(labels), dtype=np.int32).view(np.float32)[:, None])
-    faiss.copy_array_to_vector(np.ascontiguousarray(labels), ids)
-    translated = faiss.IDSelectorTranslated(ids, selector)
+    faiss.copy_array_to_vector(np.ascontiguousarray(labels), mapped.id_map)
+    translated = faiss.IDSelectorTranslated(mapped, selector)
     rows.remove_ids(faiss.IDSelectorNot(translated))
     passes = np.zeros(len(labels), np.bool_)
     passes[faiss.vector_to_array(rows.codes).view(np.int32)] = True

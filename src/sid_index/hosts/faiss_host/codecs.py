@@ -11,6 +11,7 @@ from sid_index.hosts.adapter import Codec
 from sid_index.hosts.contents import Blueprint
 from sid_index.hosts.faiss_host.coding import Bits, Coding, coding_of
 from sid_index.hosts.faiss_host.empty import SKIP_SEARCH_TABLES, deserialised
+from sid_index.hosts.faiss_host.forks import fork_safe
 from sid_index.hosts.faiss_host.parts import Parts, take_apart
 from sid_index.hosts.normalising import unit_rows
 from sid_index.search.vectors import Floats, Vectors
@@ -21,6 +22,7 @@ def empty_parts(blueprint: Blueprint, flags: int = 0) -> Parts:
     return take_apart(deserialised(blueprint.arrays["empty"], binary, flags))
 
 
+@fork_safe
 def transformed(rows: Floats, transforms: list[Any]) -> Floats:
     for transform in transforms:
         rows = transform.apply(rows) if len(rows) else np.empty((0, transform.d_out), np.float32)
@@ -56,9 +58,11 @@ class FloatCodec(Codec):
             check_finite(rows, "the vectors, once transformed by the index,")
         return rows
 
+    @fork_safe
     def encode(self, rows: Floats) -> Vectors:
         return self._coding.encode(rows) if self._holds_codes else super().encode(rows)
 
+    @fork_safe
     def to_outside(self, rows: Floats) -> NDArray[Any]:
         if len(rows) == 0:
             return np.empty((0, self.dim), np.float32)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from sid_index.hosts.adding import EF_CONSTRUCTION, batches
 from sid_index.hosts.contents import Labels
 from sid_index.hosts.faiss_host.codecs import as_bytes
+from sid_index.hosts.faiss_host.forks import fork_safe
 from sid_index.hosts.faiss_host.parts import is_ivf, layers_of, reason_of
 from sid_index.progress import stage
 
@@ -17,6 +18,7 @@ _LEAST_SAMPLE = 65_536  # as many rows as FAISS's k-means uses for 8-bit codes
 _SAMPLE_PER_LIST = 64
 
 
+@fork_safe
 def make_index(vectors: NDArray[Any], factory: str, metric: str, ids: Labels | None) -> Any:
     is_binary = re.search(r"(^|,)B[A-Z]", factory) is not None
     if is_binary and metric != "l2":
