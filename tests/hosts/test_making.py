@@ -43,7 +43,7 @@ def test_a_binary_host_is_made_from_bytes():
         ((ROWS[:0], "SQ8"), "cannot be trained"),
         ((ROWS, "HNSW8,PQ4", "ip"), "L2 only"),
         ((ROWS, "Flat", "l1"), "not supported"),
-        ((ROWS, "Flat", "l2", IDS[1:]), "700 whole numbers"),
+        ((ROWS, "Flat", "l2", IDS[1:]), "700 numbers"),
         ((ROWS, "hnswlib", "l2", IDS // 9), "repeated"),
         ((ROWS * np.nan, "Flat"), "Row 0"),
     ],
