@@ -4,7 +4,7 @@ import io
 import threading
 import warnings
 from collections.abc import Callable
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +24,9 @@ from sid_index.index.state import State
 from sid_index.kernels.threads import using_threads
 from sid_index.search.scan import Found
 from sid_index.search.vectors import Floats, Vectors
+
+if TYPE_CHECKING:
+    from sid_index.index.report import Report
 
 
 class Index:
@@ -85,6 +88,12 @@ class Index:
         """Per query: its partition, its own ID, the work done, and why the search stopped."""
         with using_threads(self._blueprint.threads):
             return self._core.explain(checked_sample(self._codec, queries), *_request(k, recall))
+
+    def report(self, queries: Any = None, k: int = 10, *, progress: bool | None = None) -> "Report":
+        """Where the data is hard, and how we and the host fare there. Real queries tell most."""
+        from sid_index.index.reporting import report_of  # a search needs none of its imports
+
+        return report_of(self, queries, as_count(k, "k"), progress)
 
     def to_host(self) -> Any:
         """A new, plain index of the host's kind, with every change."""

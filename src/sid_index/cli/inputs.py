@@ -1,0 +1,124 @@
+"""A command's input: vectors, a host's file, or a saved index."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import typer
+from numpy.typing import NDArray
+
+import sid_index
+from sid_index.checks import as_matrix
+from sid_index.cli.options import Reading, given
+from sid_index.cli.readers import VectorFile, is_vector_file, read_vectors
+from sid_index.cli.readers.records import listed
+from sid_index.index.base import Index
+from sid_index.index.names import with_names
+from sid_index.index.saving.container import MAGIC
+from sid_index.progress import stage
+from sid_index.report.wording import shown
+
+Input = VectorFile | Index | Path  # a path is a host's file
+
+
+def note(text: str) -> None:
+    typer.echo(f"note: {text}", err=True)
+
+
+def open_input(path: Path, reading: Reading, metric: str | None) -> Input:
+    """The metric of vectors is settled here."""
+    if not path.exists():
+        raise FileNotFoundError(f"{path} does not exist. Check the path.")
+    if is_vector_file(path):
+        found = _read(path, reading)
+        if found.ignored:
+            note(f"{path}: not read as coordinates: {listed(found.ignored)}.")
+        _note_repeated_ids(found)
+        return replace(found, metric=metric or found.metric or "l2")
+    return sid_index.load(path) if path.is_file() and _is_saved_index(path) else path
+
+
+def _is_saved_index(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(MAGIC)) == MAGIC
+
+
+def read_queries(path: Path, reading: Reading) -> VectorFile:
+    """A file's own set of queries if it has one, or else its vectors."""
+    found = _read(path, reading)
+    return found if found.queries is None else VectorFile(found.queries)
+
+
+def reading_for(path: Path, main: Path, reading: Reading) -> Reading:
+    """The options describe a command's main file of vectors, and any other of the same format."""
+    alike = not is_vector_file(main) or main.suffix.lower() == path.suffix.lower()
+    return reading if alike else Reading()
+
+
+def queries_for(source: Input, path: Path, queries: Path | None, reading: Reading) -> Any:
+    """Those of the option, or else the file's own."""
+    if queries is None:
+        return source.queries if isinstance(source, VectorFile) else None
+    rows = read_queries(queries, reading_for(queries, path, reading)).vectors
+    if isinstance(source, VectorFile):  # before the long build
+        as_matrix(rows, "The queries", source.vectors.shape[1])
+    return rows
+
+
+def index_of(source: Input, metric: str | None = None, **options: Any) -> Index:
+    """Build, augment, or take as it is. `options` are those of `build` that were given."""
+    if isinstance(source, Index):
+        _refuse_other_settings(source, given(metric=metric) | options)
+        return source
+    if isinstance(source, Path):
+        if "index" in options:
+            raise ValueError(f"{source} is an index already. Leave out --index, or pass vectors.")
+        return sid_index.augment(source, metric=metric, **options)
+    if "vectors" in options:
+        raise ValueError("--vectors gives the originals of a compressed index. Leave it out.")
+    ids = source.ids
+    if ids is None or _can_be_labels(ids):
+        return sid_index.build(source.vectors, metric=source.metric, ids=ids, **options)
+    index = sid_index.build(
+        source.vectors, metric=source.metric, ids=np.arange(len(ids)), **options
+    )
+    index._blueprint = with_names(index._blueprint, ids)
+    return index
+
+
+def _read(path: Path, reading: Reading) -> VectorFile:
+    options = given(**asdict(reading))
+    if (reading.id_column or "").lower() == "none":
+        options["id_column"] = False
+    if reading.delimiter in ("tab", r"\t"):
+        options["delimiter"] = "\t"
+    with stage("Reading"):
+        return read_vectors(path, **options)
+
+
+def _repeated(ids: NDArray[Any]) -> NDArray[Any]:
+    ordered = np.sort(ids)
+    return ordered[1:][ordered[1:] == ordered[:-1]]
+
+
+def _note_repeated_ids(found: VectorFile) -> None:
+    if found.ids is not None and len(repeated := _repeated(found.ids)):
+        note(
+            f"The id {shown(repeated[0])} stands for several rows, and each keeps it. "
+            "--id-column none numbers the rows instead."
+        )
+
+
+def _can_be_labels(ids: NDArray[Any]) -> bool:
+    return bool(ids.dtype == np.int64 and ids.min() >= 0 and len(_repeated(ids)) == 0)
+
+
+def _refuse_other_settings(index: Index, options: dict[str, Any]) -> None:
+    own = asdict(index._core.state.settings) | {"metric": index._blueprint.metric}
+    for name, value in options.items():
+        if name not in own or own[name] != value:
+            raise ValueError(
+                f"A saved index keeps its settings, so --{name} cannot change them. "
+                "Leave it out, or start from the original index or vectors."
+            )

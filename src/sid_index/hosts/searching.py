@@ -1,0 +1,85 @@
+"""Searching a host with its own code, to see how it does without us."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sid_index.hosts.contents import Arrays, Contents, Links
+from sid_index.hosts.faiss_host.parts import layers_of
+from sid_index.hosts.faiss_host.tuning import read_tuning, write_tuning
+from sid_index.hosts.graphs import Graph, upper_lists
+from sid_index.hosts.reading import write_host
+
+SEARCHABLE = ("faiss", "hnswlib")  # a plugin's adapter only translates
+_KNOBS = ("ef", "efSearch", "nprobe")
+
+
+@dataclass(frozen=True, eq=False)
+class Rival:
+    """A host whose labels are row numbers. `knob` names what trades its speed for recall."""
+
+    host: Any
+    knob: str | None
+
+    @classmethod
+    def of(cls, contents: Contents) -> Self:
+        host = write_host(replace(contents, labels=np.arange(len(contents.labels))))
+        if hasattr(host, "knn_query"):
+            host.set_num_threads(1)
+            return cls(host, "ef" if hasattr(host, "set_ef") else None)
+        tuning = read_tuning(layers_of(host))
+        return cls(host, next((knob for knob in _KNOBS if knob in tuning), None))
+
+    def turn_to(self, value: int) -> None:
+        if self.knob == "ef":
+            self.host.set_ef(value)
+        elif self.knob is not None:
+            parts = layers_of(self.host)
+            write_tuning(parts, read_tuning(parts) | {self.knob: value})
+
+    def search(self, queries: NDArray[Any], k: int) -> NDArray[np.int64]:
+        """Rows (m, k), padded with -1."""
+        if not hasattr(self.host, "knn_query"):
+            return self.host.search(queries, k)[1]
+        try:
+            return self.host.knn_query(queries, k)[0].view(np.int64)
+        except RuntimeError:  # hnswlib fails a whole batch if one query reaches too few rows
+            if len(queries) == 1:
+                return np.full((1, k), -1)
+            return np.vstack([self.search(query[None], k) for query in queries])
+
+
+def graph_in(packed: Arrays) -> Graph:
+    """A blueprint's graph, with lists just wide enough."""
+    widths = (int(packed[f"{name}_counts"].max(initial=1)) for name in ("base", "upper"))
+    return Graph.unpacked(packed, *widths)
+
+
+def only_rows(contents: Contents, kept: NDArray[np.bool_]) -> Contents:
+    """The host without the other rows, and without the links that led to them."""
+    if kept.all():
+        return contents
+    rows, blueprint = np.flatnonzero(kept), contents.blueprint
+    if blueprint.graph:
+        blueprint = replace(blueprint, graph=_graph_among(graph_in(blueprint.graph), kept).packed())
+    links = None if contents.links is None else _renumbered(contents.links[rows], kept)
+    vectors, labels = contents.vectors.subset(rows), contents.labels[rows]
+    live = None if contents.live is None else contents.live[rows]
+    return Contents(vectors, contents.metric, labels, live, links, blueprint)
+
+
+def _graph_among(graph: Graph, kept: NDArray[np.bool_]) -> Graph:
+    levels, upper = graph.levels[kept], graph.upper[kept[upper_lists(graph.levels)[0]]]
+    entry = kept[: graph.entry].sum() if kept[graph.entry] else levels.argmax()
+    return Graph(levels, _renumbered(graph.base[kept], kept), _renumbered(upper, kept), int(entry))
+
+
+def _renumbered(links: Links, kept: NDArray[np.bool_]) -> Links:
+    place = np.append(np.where(kept, kept.cumsum() - 1, -1), -1).astype(np.int32)
+    links = place[links]
+    gaps = np.flatnonzero(((links[:, :-1] < 0) & (links[:, 1:] >= 0)).any(axis=1))
+    order = np.argsort(links[gaps] < 0, axis=1, kind="stable")
+    links[gaps] = np.take_along_axis(links[gaps], order, axis=1)
+    return links

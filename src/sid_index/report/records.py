@@ -1,0 +1,115 @@
+"""The numbers that a report shows."""
+
+from dataclasses import dataclass, field
+
+from sid_index.search.vectors import Floats
+
+Name = int | str  # a point's id
+
+
+@dataclass(frozen=True)
+class Score:
+    """Of some queries: their mean recall, its standard error, and the time of one."""
+
+    recall: float
+    error: float
+    microseconds: float
+
+
+@dataclass(frozen=True)
+class Trial:
+    """All queries at one setting: a host's ef or nprobe, or our recall target."""
+
+    setting: float
+    overall: Score
+    by_partition: tuple[Score | None, ...]  # None for a partition without queries
+
+    @property
+    def worst_recall(self) -> float:
+        return min(score.recall for score in self.by_partition if score)
+
+    def short_of(self, target: float, errors: float) -> list[int]:
+        """The partitions that miss the target by more than so many standard errors."""
+        return [
+            partition
+            for partition, score in enumerate(self.by_partition)
+            if score and score.recall + errors * score.error < target
+        ]
+
+
+@dataclass(frozen=True)
+class HostTrials:
+    knob: str | None
+    tuned: Trial  # the least setting whose mean recall meets the target, or else nears the best
+    fair: Trial | None  # the least that meets it in every partition
+    curve: tuple[Trial, ...]
+
+    def label(self, trial: Trial) -> str:
+        return "host" if self.knob is None else f"host at {self.knob}={trial.setting:g}"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Times are for batches on one thread."""
+
+    k: int
+    target: float
+    queries: int
+    stand_ins: bool  # whether the queries were stored points, hidden from their own search
+    truth: str
+    ours: Trial
+    curve: tuple[Trial, ...]
+    host: HostTrials | None
+
+    def speedup_over(self, trial: Trial) -> float:
+        return trial.overall.microseconds / self.ours.overall.microseconds
+
+
+@dataclass(frozen=True)
+class Share:
+    """One partition that holds points, and the range of their ID."""
+
+    partition: int
+    points: int
+    lowest_id: float
+    median_id: float
+    highest_id: float
+
+
+@dataclass(frozen=True)
+class Listed:
+    """A point, and the figure for which it is listed."""
+
+    id: Name
+    value: float
+
+
+@dataclass(frozen=True)
+class Health:
+    duplicates: int  # rows that repeat an earlier one
+    most_copied: tuple[Listed, ...]  # with the number of rows that hold the vector
+    zero_rows: int
+    unreachable: int | None  # None if the host has no graph of its own
+    some_unreachable: tuple[Name, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    title: str
+    host: str
+    points: int
+    measured_points: int  # fewer than `points` if all but `health` comes from a sample
+    dimension: int
+    metric: str
+    estimator: str
+    median_id: float
+    id_percentiles: dict[int, float]
+    partitions: tuple[Share, ...]
+    hardest: tuple[Listed, ...]  # with their ID
+    hubs: tuple[Listed, ...]  # with how many times as often as the average point they are returned
+    health: Health
+    comparison: Comparison
+    # For the pictures alone.
+    structural_id: Floats = field(repr=False)
+    map_vectors: Floats = field(repr=False)
+    map_id: Floats = field(repr=False)
