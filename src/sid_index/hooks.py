@@ -138,7 +138,7 @@ def installed(kind: str) -> dict[str, Provided]:
         manager.register(built_in)
     hooks = getattr(manager.hook, f"{PROJECT}_{kind}").get_hookimpls()
     found: dict[str, Provided] = {}
-    for hook in sorted(hooks[::-1], key=lambda hook: hook.plugin is not built_in):
+    for hook in sorted(hooks, key=lambda hook: hook.plugin is built_in)[::-1]:
         try:
             for name, value in (hook.function() or {}).items():
                 provided = Provided(value, hook.plugin_name, name, hook.plugin is built_in)

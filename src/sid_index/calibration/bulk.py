@@ -1,6 +1,9 @@
 """The neighbours of many rows at a stated recall, by the quickest of a scan, cells and a walk."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from sid_index.calibration.cells import Cells, Ids
@@ -71,10 +74,11 @@ def _walk_within(
     return Walk(graph, k, effort, from_own_row=queries is None)
 
 
-def _without_own_rows(ids: Ids, radii: Floats) -> Neighbours:
+def _without_own_rows(ids: NDArray[Any], radii: Floats) -> Neighbours:
     """One column fewer, in the same memory: each block moves only towards the front."""
     count, k = len(ids), ids.shape[1] - 1
-    kept_ids, kept_radii = (each.ravel()[: count * k].reshape(count, k) for each in (ids, radii))
+    kept_ids = ids.ravel()[: count * k].reshape(count, k)
+    kept_radii = radii.ravel()[: count * k].reshape(count, k)
     for part in block_slices(count, k):
         own = np.arange(part.start, part.stop)
         kept_ids[part], kept_radii[part] = without_own((ids[part], radii[part]), own)
