@@ -8,6 +8,8 @@ _HOMES = {
     "augment": "api.augment",
     "build": "api.augment",
     "load": "api.load",
+    "shard": "api.shard",
+    "ShardError": "sharding.store",
     "MultistepIndex": "api.multistep",
     "multistep": "api.multistep",
     "t_for_recall": "api.multistep",

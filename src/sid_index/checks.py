@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 MAX_POINTS = 2**28 - 1  # the walk's table of visits tells this many rows apart
 MAX_DIM = 65_536
 MAX_K = 10_000_000
+MAX_SHARDS = 256
 MAX_VALUE = 1e16  # beyond this, a squared distance can overflow float32
 METRICS = ("l2", "ip", "cosine")
 

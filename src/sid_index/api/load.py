@@ -14,6 +14,10 @@ def load(path: AnyPath, *, mmap: bool = False, verify: bool = False) -> Any:
     mmap: leave the file on disk, and share its pages with other processes that map it.
     verify: check the exact vectors of a mapped file too. All else is always checked.
     """
+    if Path(path).is_dir():
+        from sid_index.api.shard import load_sharded
+
+        return load_sharded(Path(path), bool(mmap), bool(verify))
     with Path(path).open("rb") as file:
         try:
             saved = snapshot.read(file, bool(mmap), bool(verify))

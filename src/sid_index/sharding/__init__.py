@@ -1,0 +1,1 @@
+"""One index over many Ray actors: regions, routing, calibration and recovery."""
