@@ -7,7 +7,7 @@ from typing import Any
 
 from sid_index.api.augment import _checked
 from sid_index.checks import MAX_SHARDS, as_count, as_metric
-from sid_index.index.labels import as_labels
+from sid_index.hosts.ids import as_labels
 from sid_index.index.saving.atomic import AnyPath
 from sid_index.index.state import Settings
 from sid_index.progress import showing_progress
@@ -19,7 +19,7 @@ from sid_index.sharding.store import Store
 
 _DEFAULT_SHARDS = 2
 
-Filler = Callable[[Fleet], layout.Layout]
+Filler = Callable[[Fleet, Settings, Any], layout.Layout]  # the last is the sample of queries
 
 
 def shard(
@@ -58,15 +58,15 @@ def shard(
         )
     paths = sources.paths_in(vectors)
     if any(not sources.is_numpy_file(path) for path in paths):
-        count, fill = _from_files(paths, count, metric, ids, settings)
+        count, fill = _from_files(paths, count, metric, ids)
     else:
         count = count or _DEFAULT_SHARDS
-        fill = _from_vectors(vectors, count, ids, column, settings)
+        fill = _from_vectors(vectors, count, ids, column)
     with ExitStack() as resources, showing_progress(progress):
         resources.enter_context(cluster.connected())
         home = None if folder is None else Path(folder)
         fleet = resources.enter_context(deployed(count, home, actor_options or {}))
-        index = ShardedIndex(fleet, fill(fleet), held := ExitStack())
+        index = ShardedIndex(fleet, fill(fleet, settings, queries), held := ExitStack())
         index.calibrate(queries)
         held.enter_context(resources.pop_all())
     return index
@@ -88,7 +88,7 @@ def load_sharded(path: Path, mmap: bool, verify: bool) -> ShardedIndex:
 
 
 def _from_files(
-    paths: list[Path], shards: int | None, metric: str | None, ids: Any, settings: Settings
+    paths: list[Path], shards: int | None, metric: str | None, ids: Any
 ) -> tuple[int, Filler]:
     if ids is not None or shards not in (None, len(paths)):
         raise ValueError(
@@ -96,20 +96,18 @@ def _from_files(
             "ids= out, or pass vectors, as an array or as .npy files."
         )
     count = as_count(len(paths), "The number of index files", most=MAX_SHARDS)
-    return count, lambda fleet: building.from_files(fleet, paths, metric, settings)
+    return count, lambda fleet, *rest: building.from_files(fleet, paths, metric, *rest)
 
 
-def _from_vectors(
-    vectors: Any, shards: int, ids: Any, column: str | None, settings: Settings
-) -> Filler:
+def _from_vectors(vectors: Any, shards: int, ids: Any, column: str | None) -> Filler:
     """What can be checked without Ray is checked at once."""
     if sources.is_dataset(vectors):
         id_column, ids = (ids, None) if isinstance(ids, str) else (None, ids)
         pieces = sources.pieces_of_dataset(vectors, column, id_column)
-        return lambda fleet: building.from_vectors(fleet, pieces, ids, settings)
+        return lambda fleet, *rest: building.from_vectors(fleet, pieces, ids, *rest)
     arrays = sources.arrays_in(vectors)
     building.check_shapes([array.shape for array in arrays], shards)
     ids = None if ids is None else as_labels(ids, sum(map(len, arrays)))
-    return lambda fleet: building.from_vectors(
-        fleet, sources.pieces_of_arrays(arrays), ids, settings
+    return lambda fleet, *rest: building.from_vectors(
+        fleet, sources.pieces_of_arrays(arrays), ids, *rest
     )

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from sid_index.checks import check_finite, check_size
 from sid_index.hosts.contents import Blueprint, Labels
+from sid_index.hosts.ids import as_labels
 from sid_index.hosts.reading import codec_for, make_host, read_host
+from sid_index.index.base import checked_sample
 from sid_index.index.fitting import fit, norms_of, wants_graph
-from sid_index.index.labels import as_labels
 from sid_index.index.state import HIDDEN, LIVE, Settings
 from sid_index.progress import stage
 from sid_index.search.vectors import Floats, Vectors
@@ -43,10 +44,13 @@ class _Part:
         return codec_for(blueprint).to_stored(rows), labels
 
 
-def from_vectors(fleet: Fleet, pieces: list[Piece], ids: Any, settings: Settings) -> Layout:
+def from_vectors(
+    fleet: Fleet, pieces: list[Piece], ids: Any, settings: Settings, queries: Any
+) -> Layout:
     parts, dim = _parts_of(fleet, pieces, ids)
     empty = make_host(np.empty((0, dim), np.float32), "IDMap2,Flat", settings.metric)
     blueprint = read_host(empty).blueprint
+    _check_queries(blueprint, queries)
     with stage("Drawing the regions"):
         router, largest_id = _router_for(fleet, parts, blueprint, settings)
     with stage("Building the shards"):
@@ -64,11 +68,14 @@ def from_vectors(fleet: Fleet, pieces: list[Piece], ids: Any, settings: Settings
     return Layout(settings, blueprint, router, largest_id + 1, np.zeros(len(fleet), np.int64))
 
 
-def from_files(fleet: Fleet, paths: list[Path], metric: str | None, settings: Settings) -> Layout:
+def from_files(
+    fleet: Fleet, paths: list[Path], metric: str | None, settings: Settings, queries: Any
+) -> Layout:
     """Where ids are row numbers, each file's count on from the last, as in faiss.IndexShards."""
     blueprints, counts = zip(*fleet.spread(_describe, [(p, metric) for p in paths]), strict=True)
     for path, blueprint in zip(paths, blueprints, strict=True):
         _check_alike(blueprints[0], blueprint, path)
+    _check_queries(blueprints[0], queries)
     settings = replace(settings, metric=blueprints[0].metric)
     offsets = np.cumsum([0, *counts[:-1]]) * blueprints[0].renumbers
     with stage("Building the shards"):
@@ -129,6 +136,12 @@ def _compile_once(fleet: Fleet, count: int, dim: int) -> None:
         turns = {machine: turn for turn, machine in enumerate(machines)}.values()
         for turn, result in [(turn, fleet.start(turn, _trial)) for turn in turns]:
             answer_of(result, turn)
+
+
+def _check_queries(blueprint: Blueprint, queries: Any) -> None:
+    """Before the long wait."""
+    if queries is not None:
+        checked_sample(codec_for(blueprint), queries)
 
 
 def _check_alike(first: Blueprint, other: Blueprint, path: Path) -> None:

@@ -21,7 +21,7 @@ _PRIVATE = {
 # its own stops that. With a proxy that names no host, those requests fail before a socket opens.
 _NO_HTTP = {"http_proxy": "http://", "no_proxy": "localhost"}
 
-_lock = threading.Lock()
+_lock = threading.RLock()  # collecting a forgotten index takes it too
 _users = 0
 _ours = ExitStack()  # undoes a connection that we made
 
@@ -43,6 +43,11 @@ def connected() -> Iterator[None]:
                 _ours.close()
 
 
+def session() -> str | None:
+    """Tells this connection to Ray from any other that the process had or will have."""
+    return ray.get_runtime_context().get_worker_id() if ray.is_initialized() else None
+
+
 def is_one_machine() -> bool:
     nodes = {node["NodeID"] for node in ray.nodes()}
     return nodes == {ray.get_runtime_context().get_node_id()}
@@ -57,7 +62,12 @@ def _connect() -> None:
         ray.init(address, logging_level=logging.WARNING)
     else:
         _start_local()
-    _ours.callback(ray.shutdown)
+    _ours.callback(_disconnect, session())
+
+
+def _disconnect(ours: str | None) -> None:
+    if session() == ours:
+        ray.shutdown()
 
 
 def _start_local() -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import ray
 
 from sid_index.kernels.threads import using_threads
+from sid_index.sharding.cluster import session
 from sid_index.sharding.store import ShardError, Store
 
 Job = Callable[..., Any]
@@ -46,6 +47,7 @@ class Fleet:
         )
         self.actors = [kind.remote(folder / str(shard), threads, mmap) for shard in range(shards)]
         self.tickets: list[int | None] = [None] * shards  # of the last acknowledged changes
+        self._session = session()
 
     def __len__(self) -> int:
         return len(self.tickets)
@@ -84,7 +86,7 @@ class Fleet:
 
     def close(self) -> None:
         actors, self.actors = self.actors, []
-        for actor in actors if ray.is_initialized() else ():
+        for actor in actors if session() == self._session else ():
             ray.kill(actor)
 
     def _check_open(self) -> None:

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from sid_index.calibration.audit import Audit
 from sid_index.checks import as_count, as_recall
 from sid_index.hosts.contents import Labels
+from sid_index.hosts.ids import as_labels
 from sid_index.hosts.reading import codec_for
 from sid_index.index.base import checked_sample
-from sid_index.index.labels import as_labels
 from sid_index.index.saving.atomic import AnyPath
 from sid_index.index.selectors import selection_of
 from sid_index.partitioning.shares import assign, equal_cuts

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from sid_index.calibration.neighbours import find_neighbours
+from sid_index.calibration.bulk import find_neighbours
 from sid_index.dimension.estimation import run_estimator
 from sid_index.dimension.neighbourhood import Neighbourhood
 from sid_index.index.fitting import NEIGHBOURS
@@ -40,7 +40,8 @@ def draw_regions(sample: Floats, shards: int, seed: int) -> tuple[Floats, Owners
     count = min(max(len(points) // _ROWS_PER_CELL, 4 * shards), len(points))
     centres = _k_means(points, count, seed)
     cells = Scanner(Vectors(centres)).search(points, 1)[0][:, 0]
-    ids, radii = find_neighbours(Vectors(points), NEIGHBOURS, recall=0.9, seed=seed)
+    rows = np.arange(len(points), dtype=np.int32)
+    ids, radii = find_neighbours(Vectors(points), rows, NEIGHBOURS, recall=0.9, seed=seed)
     near = Neighbourhood(vectors=Vectors(points), ids=ids, radii=radii)
     row_costs = _search_costs(run_estimator("structural", near)) * np.bincount(heads)[distinct]
     costs, ties = np.bincount(cells, row_costs, count), _ties(cells, ids, count)

@@ -87,7 +87,7 @@ class _Choices:
     def cheapest(self, recalls: NDArray[Any], groups: NDArray[Any]) -> list[Route]:
         """For each recall, the quickest route that keeps it in every group, with a margin."""
         front = self._front()
-        bounds = np.array([self._bound(*choice, groups) for choice in front])
+        bounds = np.array([self._bound(choice, groups) for choice in front])
         routes = [
             Route(LEVELS[first], LEVELS[later], _LIMITS[step]) for first, later, step in front
         ]
@@ -102,7 +102,8 @@ class _Choices:
         gains = np.diff(np.maximum.accumulate(found[order]), prepend=-1) > 0
         return np.stack([first, later, step], axis=1)[order[gains]]
 
-    def _bound(self, first: int, later: int, step: int, groups: NDArray[Any]) -> float:
+    def _bound(self, choice: NDArray[Any], groups: NDArray[Any]) -> float:
+        first, later, step = choice
         found = self._first[:, first] + self._later[step, :, later]
         return _lowest_bound(np.minimum(found / self._k, 1), groups, self._k)
 

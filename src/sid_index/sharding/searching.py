@@ -55,9 +55,8 @@ def merge_into(best: Found, rows: NDArray[Any], more: Found) -> None:
     k = best[1].shape[1]
     helps = more[1][:, 0] < best[1][rows, -1]
     rows = rows[helps]
-    labels, costs = (
-        np.hstack([old[rows], new[helps]]) for old, new in zip(best, more, strict=True)
-    )
+    labels = np.hstack([best[0][rows], more[0][helps]])
+    costs = np.hstack([best[1][rows], more[1][helps]])
     order = np.argsort(costs, axis=1, kind="stable")[:, :k]
     order += np.arange(0, costs.size, costs.shape[1])[:, None]
     best[0][rows], best[1][rows] = labels.take(order), costs.take(order)

@@ -102,7 +102,7 @@ def pieces_of_dataset(dataset: Any, column: str | None, id_column: str | None) -
 
 
 def _piece_of(rows: NDArray[Any]) -> Piece:
-    whole = rows
+    whole: Any = rows
     while isinstance(whole.base, np.ndarray):
         whole = whole.base
     is_mapped = isinstance(whole, np.memmap) and isinstance(whole.base, mmap.mmap)
