@@ -17,7 +17,7 @@ GRID_STEP = {2: 0.996, 4: 0.335, 7: 0.057}
 _ROUNDING_NOISE = {2: 0.135, 4: 0.0117, 7: 0.0003}
 _QUERY_NOISE = 5e-5  # the same share for the query's bytes
 _MOST_LINES = 32
-_PROBES, _PROBE_RANK = 256, 16
+_PROBES, _PROBE_RANK = 192, 16
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,10 @@ class Spectrum:
     axes: Floats  # (dim, dim), by falling variance
     variance: NDArray[np.float64]
     gap_variance: NDArray[np.float64]  # of the differences between near neighbours
+    # With the axes from each one on dropped: how much of a point's dropped part best counts
+    # towards its squared distances, and the standard error that remains.
+    dropped_weight: NDArray[np.float64]
+    dropped_error: NDArray[np.float64]
     dimension: float  # the typical local intrinsic dimension
 
 
@@ -61,22 +65,41 @@ def measure_spectrum(vectors: Vectors, rows: NDArray[Any], rng: np.random.Genera
     variance = np.maximum(variance[::-1].astype(np.float64), variance[-1] * 1e-7 + 1e-30)
     unit = float(np.sqrt(len(sample) / variance.sum()) / peak)
     axes = np.ascontiguousarray(axes[:, ::-1])
-    gaps, dimension = _neighbour_gaps(vectors, rows, rng)
-    gap_variance = np.square(gaps * np.float32(unit) @ axes).mean(axis=0, dtype=np.float64)
-    return Spectrum(centre, unit, axes, variance / variance.sum(), gap_variance + 1e-12, dimension)
+    probes, neighbours = (
+        np.tensordot((points - centre) * np.float32(unit), axes, 1) for points in _neighbourhoods(vectors, rows, rng)
+    )
+    variance /= variance.sum()
+    return Spectrum(centre, unit, axes, variance, *_local_shape(probes, neighbours, variance))
 
 
-def _neighbour_gaps(
+def _neighbourhoods(
     vectors: Vectors, rows: NDArray[Any], rng: np.random.Generator
-) -> tuple[Floats, float]:
-    """Differences between points and near neighbours, scaled to the median length; the local ID."""
+) -> tuple[Floats, Floats]:
+    """Some points (m, 1, dim) and their nearest neighbours (m, k, dim)."""
     probes = vectors.take(rng.choice(rows, _PROBES))
-    found, squares = Scanner(vectors, rows).search(probes, min(_PROBE_RANK + 1, len(rows)))
-    gaps = vectors.take(found[:, -4:].ravel()) - np.repeat(probes, 4, axis=0)
-    lengths = np.linalg.norm(gaps, axis=1, keepdims=True) + np.float32(1e-30)
-    logs = np.log(squares[:, 1:].astype(np.float64) + 1e-60) / 2
-    spread = np.median((logs[:, -1:] - logs[:, :-1]).mean(axis=1))
-    return gaps * (np.median(lengths) / lengths), float(1 / np.clip(spread, 1e-3, 1))
+    found = Scanner(vectors, rows).search(probes, min(_PROBE_RANK + 1, len(rows)))[0][:, 1:]
+    return probes[:, None], vectors.take(found.ravel()).reshape(*found.shape, -1)
+
+
+def _local_shape(
+    probes: Floats, neighbours: Floats, variance: NDArray[np.float64]
+) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64], float]:
+    """The last four fields of a spectrum. Each neighbourhood is scaled to the median size."""
+    gaps = np.square(neighbours - probes)
+    squares = gaps.sum(axis=2, dtype=np.float64) + 1e-30
+    spread = np.median(np.log(squares[:, -1:] / squares[:, :-1]).mean(axis=1)) / 2
+    sizes = squares.mean(axis=1)
+    scale = (np.median(sizes) / sizes).astype(np.float32)[:, None, None]
+    gap_variance = (gaps * scale).mean(axis=(0, 1), dtype=np.float64) + 1e-12
+    weight = np.minimum(_from_each_on(gap_variance) / _from_each_on(variance) / 2, 1)
+    errors = _from_each_on(gaps) - weight.astype(np.float32) * _from_each_on(np.square(neighbours))
+    dropped_error = np.sqrt((errors * scale).var(axis=1).mean(axis=0, dtype=np.float64))
+    dimension = float(1 / np.clip(spread, 1e-3, 1))
+    return gap_variance, np.append(weight, 0), np.append(dropped_error, 0), dimension
+
+
+def _from_each_on(values: NDArray[Any]) -> NDArray[Any]:
+    return np.cumsum(values[..., ::-1], axis=-1)[..., ::-1]
 
 
 def stretches(spectrum: Spectrum, shape: Shape) -> NDArray[np.float64]:
@@ -95,14 +118,9 @@ def _exposure(spectrum: Spectrum, shape: Shape) -> NDArray[np.float64]:
 
 def error_of(spectrum: Spectrum, shape: Shape) -> float:
     """The standard error of an estimated squared distance between neighbours."""
-    kept, dropped = slice(shape.slots), slice(shape.slots, None)
-    rounding = np.sqrt(spectrum.variance * _exposure(spectrum, shape))[kept].sum() ** 2
-    gaps = spectrum.gap_variance[dropped]
-    omitted = (spectrum.variance[dropped] * gaps).sum() / 2 + (_UNEVEN * gaps.sum()) ** 2
-    return float(2 * np.sqrt(rounding / shape.slots + omitted))
-
-
-_UNEVEN = 0.05  # real points differ by about this share in how much of them the dropped axes hold
+    kept = min(shape.slots, len(spectrum.variance))
+    rounding = np.sqrt(spectrum.variance * _exposure(spectrum, shape))[:kept].sum()
+    return float(np.hypot(2 * rounding / np.sqrt(shape.slots), spectrum.dropped_error[kept]))
 
 
 def blur_of(spectrum: Spectrum, shape: Shape) -> float:

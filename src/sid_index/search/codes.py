@@ -63,14 +63,13 @@ class Coder:
         kept = len(stretch)
         mixing = np.linalg.qr(rng.standard_normal((shape.slots, kept), np.float32))[0].T
         axes = spectrum.axes[:, :kept]
-        dropped = spectrum.gap_variance[kept:].sum() / (2 * spectrum.variance[kept:].sum() + 1e-30)
         return cls(
             bits=shape.bits,
             width=shape.width,
             centre=spectrum.centre,
             unit=spectrum.unit,
             floor=error_of(spectrum, shape),
-            dropped_weight=float(min(dropped, 1)),
+            dropped_weight=float(spectrum.dropped_weight[kept]),
             for_points=axes * stretch @ mixing,
             for_queries=axes / stretch @ mixing,
         )
