@@ -1,35 +1,37 @@
 """From what sample queries needed to the least effort that keeps a recall, with a margin."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.partitioning.shares import assign
+from sid_index.calibration.margins import FEWEST_IN_GROUP, lowest_bound, merged
+from sid_index.search.effort import Effort, Rule
 from sid_index.search.trace import Trace
 from sid_index.search.vectors import Floats
-from sid_index.search.walk import HARDNESS, Effort
+from sid_index.search.walk import HARDNESS, SURPRISE
 
-_GATE_SHARE = 0.12  # of the misses that a recall allows, the part left to the codes' error
-_ERRORS_IN_GROUP, _ERRORS_OVERALL = 2.0, 3.0  # margins, in standard errors
-_FEWEST_IN_GROUP = 40
-_ROUNDING = 1 + 1e-6
+_GATE_SHARES = (0.12, 0.02, 0)  # of the misses that a recall allows, the part left to the codes
+_FEWEST_MISSES = 30  # from which a class's ratio is told apart from the others'
+_FEWEST_TO_LEAN = 200
+_TILTS = (0, 0.3, 0.6, 0.9)
+_TYPICAL_RECALL = 0.95
+_ROUNDING = 1 + 1e-5
 
 
 class Needs:
     """What each query of a trace needed for each of its k nearest neighbours."""
 
-    def __init__(
-        self, trace: Trace, cell: int, k: int, cuts: Floats, partitions: NDArray[Any]
-    ) -> None:
-        """`cuts` put queries in classes, as a walk does. The promise is for their `partitions`."""
-        self._ratios = np.ascontiguousarray(trace.ratios[:, cell, :k])
+    def __init__(self, trace: Trace, cell: int, k: int, rule: Rule, partitions: NDArray[Any]):
+        """The rule puts queries in classes, as a walk does. The promise is for `partitions`."""
+        self.rule, self._notes, self._groups = rule, trace.notes, merged(partitions)
+        self._raw = np.ascontiguousarray(trace.ratios[:, cell, :k])
         self._gates = np.ascontiguousarray(trace.gates[:, cell, :k])
-        self._cuts, self._hardness = cuts, trace.notes[:, HARDNESS]
-        self._classes = np.searchsorted(cuts, self._hardness, side="right")
-        self._groups = _merged(partitions)
-        members = (self._ratios[self._classes == c] for c in range(len(cuts) + 1))
-        enough = (m if len(m) >= _FEWEST_IN_GROUP else self._ratios for m in members)
+        self._classes, leaning = _apply(rule, trace.notes)
+        self._ratios = self._raw / leaning[:, None]
+        members = (self._ratios[self._classes == c] for c in range(len(rule.cuts) + 1))
+        enough = (m if len(m) >= FEWEST_IN_GROUP else self._ratios for m in members)
         self._sorted = [np.sort(ratios, axis=None) for ratios in enough]
         self._sorted_gates = np.sort(self._gates, axis=None)
         self._sorted_work = np.sort(trace.work[:, :k], axis=None)
@@ -37,63 +39,90 @@ class Needs:
     @classmethod
     def of_all(cls, trace: Trace, k: int) -> Self:
         """One class and one promise for all the queries of a trace that was made for this k."""
-        return cls(trace, 0, k, np.empty(0, np.float32), np.zeros(len(trace), np.int64))
+        return cls(trace, 0, k, Rule(), np.zeros(len(trace), np.int64))
 
     def recalls(self, effort: Effort) -> NDArray[np.float64]:
         """The recall of each query under an effort."""
-        ratios = np.array(effort.ratios)[np.searchsorted(effort.cuts, self._hardness, side="right")]
-        return ((self._ratios <= ratios[:, None]) & (self._gates <= effort.gate)).mean(axis=1)
+        classes, leaning = _apply(effort.rule, self._notes)
+        ratios = np.array(effort.ratios)[classes] * leaning
+        return ((self._raw <= ratios[:, None]) & (self._gates <= effort.gate)).mean(axis=1)
 
-    def least_effort(self, recall: float) -> Effort | None:
-        """None if no ratio keeps the recall, or if the sample is too small to show it."""
-        gate = max(_upper(self._sorted_gates, _GATE_SHARE * (1 - recall)), 0) * _ROUNDING
-        needs = np.where(self._gates <= gate, self._ratios, np.inf)
-        ones = np.full(needs.shape[1], 1 / needs.shape[1], np.float32)
+    def best_tilt(self) -> float:
+        """The tilt for `least_effort` that overshoots least."""
 
-        def ratios_for(missed: float) -> Floats:
-            """Ratios under which every class misses the same share of its neighbours."""
-            return np.array([_upper(ratios, missed) for ratios in self._sorted], np.float32)
+        def overshoot(tilt: float) -> float:
+            effort = self.least_effort(_TYPICAL_RECALL, tilt)
+            return float(self.recalls(effort).mean()) if effort else 1
 
-        def holds(missed: float) -> bool:
-            recalls = (needs <= ratios_for(missed)[self._classes, None]) @ ones
-            return _lowest_bound(recalls, self._groups, needs.shape[1]) >= recall
+        return min(_TILTS, key=overshoot) if self.rule.cuts else 0
 
-        safe, unsafe = (1 - recall) / 64, 1 - recall
-        if not holds(safe):
-            return None
-        for _ in range(8):
-            middle = float(np.sqrt(safe * unsafe))
-            safe, unsafe = (middle, unsafe) if holds(middle) else (safe, middle)
-        ratios = tuple(float(ratio) * _ROUNDING for ratio in ratios_for(safe))
-        return Effort(ratios, gate, tuple(self._cuts.tolist()), _upper(self._sorted_work, safe))
+    def least_effort(self, recall: float, tilt: float = 0) -> Effort | None:
+        """None if no ratio keeps the recall, or if the sample is too small to show it.
+
+        Some hard queries pass for easier ones, so `tilt` lets the harder classes miss less.
+        """
+        shape = self._shape((1 - recall) * np.exp(tilt * np.linspace(1, -1, len(self._sorted))))
+        scaled = self._ratios / shape[self._classes, None]
+        for share in _GATE_SHARES:
+            gate = max(_upper(self._sorted_gates, share * (1 - recall)), 0) * _ROUNDING
+            needs = np.where(self._gates <= gate, scaled, np.inf)
+            if (level := _least_level(needs, self._groups, recall)) is not None:
+                ratios = tuple((shape * level * _ROUNDING).tolist())
+                return Effort(ratios, gate, self.rule, _upper(self._sorted_work, 1 - recall))
+        return None
+
+    def _shape(self, missed: NDArray[np.float64]) -> Floats:
+        """Per class, the ratio that misses about its share, if the sample can show so few."""
+        missed *= max(_FEWEST_MISSES / min(map(len, self._sorted)) / missed.mean(), 1)
+        shape = np.array([_upper(*pair) for pair in zip(self._sorted, missed, strict=True)], "f4")
+        return shape if shape.all() else np.ones_like(shape)
+
+
+def fitted_rule(trace: Trace, k: int, cuts: Floats) -> Rule:
+    """The lean that gives queries far from their neighbours the recall of those near them."""
+    rule, surprise = Rule(tuple(cuts.tolist())), trace.notes[:, SURPRISE]
+    if len(trace) < _FEWEST_TO_LEAN:
+        return rule
+    low, middle, high = np.quantile(surprise, [0.01, 0.5, 0.99]).tolist()
+    rule = replace(rule, surprises=(low, high + (high - middle)))
+    classes, surprise = _apply(rule, trace.notes)[0], surprise.clip(low, high)
+    rises, runs = [], []
+    for members in (np.flatnonzero(classes == each) for each in np.unique(classes)):
+        halves = np.array_split(members[np.argsort(surprise[members])], 2)
+        ratios = [np.sort(trace.ratios[half, -1, :k], axis=None) for half in halves]
+        near, far = (_upper(each, 1 - _TYPICAL_RECALL) for each in ratios)
+        if near and far:
+            rises.append(np.log2(far / near))
+            runs.append(surprise[halves[1]].mean() - surprise[halves[0]].mean())
+    return replace(rule, lean=float(np.clip(np.sum(rises) / (np.sum(runs) + 1e-6), 0, 1)))
+
+
+def _apply(rule: Rule, notes: Floats) -> tuple[NDArray[np.int64], Floats]:
+    """Each query's class, and the factor on that class's ratio."""
+    classes = np.searchsorted(np.array(rule.cuts, np.float32), notes[:, HARDNESS], side="right")
+    return classes, np.exp2(rule.lean * notes[:, SURPRISE].clip(*rule.surprises))
+
+
+def _least_level(needs: Floats, groups: NDArray[Any], recall: float) -> float | None:
+    """The least limit on `needs` (m, k) under which every group keeps the recall."""
+    ones, flat = np.full(needs.shape[1], 1 / needs.shape[1], np.float32), needs.ravel()
+    beyond = int((1 - recall) * len(flat)) + 1
+    levels = np.sort(np.partition(flat, len(flat) - beyond)[-beyond:])
+    levels = levels[np.isfinite(levels)]
+
+    def holds(place: int) -> bool:
+        return lowest_bound((needs <= levels[place]) @ ones, groups, len(ones)) >= recall
+
+    unsafe, safe = -1, len(levels) - 1
+    if safe < 0 or not holds(safe):
+        return None
+    while safe - unsafe > 1 + (len(levels) - safe) // 50:
+        middle = (safe + unsafe) // 2
+        unsafe, safe = (unsafe, middle) if holds(middle) else (middle, safe)
+    return float(levels[safe])
 
 
 def _upper(rising: Floats, share: float) -> float:
     """The least finite value that at most this share of the values exceed, or else the largest."""
     finite = int(np.searchsorted(rising, np.float32(np.inf)))
-    return float(rising[min(len(rising) - int(share * len(rising)), finite) - 1]) if finite else 0
-
-
-def _merged(partitions: NDArray[Any]) -> NDArray[np.int64]:
-    """Groups from 0 up, in which partitions with few queries have joined their neighbours."""
-    starts, size = [], 0
-    for partition, count in enumerate(np.bincount(partitions)):
-        size += count
-        if size >= _FEWEST_IN_GROUP:
-            starts, size = [*starts, partition], 0
-    return assign(partitions, np.array(starts[:-1]))
-
-
-def _lowest_bound(recalls: Floats, groups: NDArray[Any], k: int) -> float:
-    """The least of the lower confidence bounds on the recall of each group, and of all."""
-    moments = np.array([np.bincount(groups, power) for power in (None, recalls, recalls**2)])
-    in_group = _lower_bounds(moments, k, _ERRORS_IN_GROUP).min()
-    return float(min(in_group, _lower_bounds(moments.sum(axis=1), k, _ERRORS_OVERALL)))
-
-
-def _lower_bounds(moments: NDArray[Any], k: int, errors: float) -> Any:
-    """Wilson's bound, in which a sample without a miss still leaves doubt; less so for larger k."""
-    count, mean = moments[0], moments[1] / moments[0]
-    variance = np.maximum(moments[2] / count - mean**2, 0)
-    doubt = errors**2 / (2 * count * np.sqrt(k))
-    return (mean + doubt - np.sqrt(errors**2 * variance / count + doubt**2)) / (1 + 2 * doubt)
+    return float(rising[min(len(rising) - int(min(share, 0.9) * len(rising)), finite) - 1]) if finite else 0

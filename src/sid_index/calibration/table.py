@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.calibration.fitting import Needs
+from sid_index.calibration.fitting import Needs, fitted_rule
 from sid_index.calibration.sampling import Sample, scan_cost, walk_cost
 from sid_index.partitioning.shares import equal_cuts
 from sid_index.progress import stage
+from sid_index.search.effort import Effort, Rule
 from sid_index.search.graph import Graph
 from sid_index.search.trace import Trace
 from sid_index.search.vectors import Floats
-from sid_index.search.walk import HARDNESS, SIGNALS, Effort
+from sid_index.search.walk import HARDNESS, SIGNALS
 
 # Recall varies less from query to query as k grows, so larger k need fewer queries.
 _TIERS = ((6000, (1, 2, 3, 5, 7, 10)), (1200, (15, 20, 30, 50, 100)), (160, (200, 400, 1000)))
@@ -29,6 +30,7 @@ class Table:
     ks: NDArray[np.int64]
     recalls: NDArray[np.float64]
     cuts: Floats  # the hardness at which each later class starts
+    leaning: Floats  # the rest of the rule: its lean, and its least and most surprise
     ratios: Floats  # (ks, recalls, classes)
     gates: Floats  # (ks, recalls)
     work: Floats  # (ks, recalls); inf where no walk keeps the recall
@@ -42,9 +44,11 @@ class Table:
         cells = slice(above - (self.ks[above] != k), above + 1), column
         if np.isinf(self.work[cells]).any():
             return None
+        lean, least, most = self.leaning.tolist()
+        rule = Rule(tuple(self.cuts.tolist()), lean, (least, most))
         ratios = tuple(self.ratios[cells].max(axis=0).tolist())
         work = float(np.interp(k, self.ks[cells[0]], self.work[cells]))
-        return Effort(ratios, float(self.gates[cells].max()), tuple(self.cuts.tolist()), work)
+        return Effort(ratios, float(self.gates[cells].max()), rule, work)
 
 
 def calibrate(
@@ -66,13 +70,12 @@ def calibrate(
     with stage("Calibrating", len(tiers)) as advance:
         samples, trace = _choose_samples(graph, nodes, stored, real, tiers[0][1])
         cuts, signals = equal_cuts(trace.notes[:, HARDNESS], classes), trace.notes[:, SIGNALS]
+        rule = fitted_rule(trace, tiers[0][1][-1], cuts)
         for tier, (count, ks) in enumerate(tiers):
             if tier and _all_scanned(graph, len(nodes), efforts[-1]):
                 break
             trace = _traced(graph, nodes, samples, count, ks) if tier else trace
-            for cell, k in enumerate(ks):
-                needs = Needs(trace, cell, k, cuts, partitions[trace.nearest])
-                efforts.append([needs.least_effort(level) for level in recalls])
+            efforts += _efforts(trace, ks, rule, partitions[trace.nearest], recalls)
             advance(1)
     never = Effort((0.0,) * classes, 0.0, work=np.inf)
     columns = (
@@ -81,7 +84,16 @@ def calibrate(
     )
     ks_fitted = np.concatenate([ks for _, ks in tiers])[: len(efforts)]
     usual = np.array([signals.mean(axis=0), signals.std(axis=0) + 1e-3])
-    return Table(ks_fitted, recalls, cuts, *columns, usual=usual)  # type: ignore[misc]
+    leaning = np.array([rule.lean, *rule.surprises], np.float32)
+    return Table(ks_fitted, recalls, cuts, leaning, *columns, usual=usual)  # type: ignore[misc]
+
+
+def _efforts(
+    trace: Trace, ks: tuple[int, ...], rule: Rule, partitions: NDArray[Any], recalls: NDArray[Any]
+) -> list[list[Effort | None]]:
+    needs = [Needs(trace, cell, k, rule, partitions) for cell, k in enumerate(ks)]
+    tilt = needs[-1].best_tilt()
+    return [[each.least_effort(recall, tilt) for recall in recalls] for each in needs]
 
 
 def _all_scanned(graph: Graph, count: int, efforts: list[Effort | None]) -> bool:

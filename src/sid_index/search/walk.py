@@ -31,6 +31,7 @@ from sid_index.kernels.memory import (
 )
 from sid_index.kernels.structs import Layout, Record, Struct
 from sid_index.kernels.threads import for_chunks
+from sid_index.search.effort import Effort
 from sid_index.search.estimates import EUCLIDEAN, LEAST, MOST, probe_at
 from sid_index.search.graph import Graph, graph_at
 from sid_index.search.keys import NO_KEY, key_cost, key_row, make_key
@@ -70,6 +71,10 @@ _PLAN = Layout(
     cuts=FLOATS,
     ratios=FLOATS,
     widest=FLOAT,
+    lean=FLOAT,
+    least_surprise=FLOAT,
+    most_surprise=FLOAT,
+    beam=INT,
     gate=FLOAT,
     capacity=INT,
     seen_bits=INT,
@@ -79,16 +84,6 @@ _PLAN = Layout(
     budget=INT,
 )
 _plan_at = _PLAN.view
-
-
-@dataclass(frozen=True)
-class Effort:
-    """How far a walk goes. Ratios are of squared distances, and all concern estimates."""
-
-    ratios: tuple[float, ...]  # per class: stop once the frontier is this many times the k-th best
-    gate: float  # score exactly up to the k-th best plus this many times its root
-    cuts: tuple[float, ...] = ()  # the hardness at which each later class starts
-    work: float = 0.0  # the estimates that a walk is expected to need
 
 
 class Walked(NamedTuple):
@@ -106,6 +101,7 @@ class Walk:
     allowed: NDArray[np.bool_] | None = None  # rows that may be returned
     eligible: NDArray[np.bool_] | None = None  # rows that are allowed, or have a twin that is
     from_own_row: bool = False  # start at the query's own row, and not in the entry tree
+    beam: int = SETTLED  # the least rank against which the frontier is measured
     budget: int = 1 << 62  # estimates after which a walk stops, whatever its ratio
 
     @cached_property
@@ -115,11 +111,15 @@ class Walk:
             graph=self.graph.struct,
             k=self.k,
             classes=len(effort.ratios),
-            cuts=np.array(effort.cuts, np.float32),
+            cuts=np.array(effort.rule.cuts, np.float32),
             ratios=np.array(effort.ratios, np.float32),
-            widest=max(effort.ratios),
+            widest=effort.widest,
+            lean=effort.rule.lean,
+            least_surprise=effort.rule.surprises[0],
+            most_surprise=effort.rule.surprises[1],
+            beam=max(self.k, self.beam),
             gate=effort.gate,
-            capacity=4096 + 8 * self.k + int(effort.work) // 4,
+            capacity=4096 + 8 * max(self.k, self.beam) + int(effort.work) // 4,
             seen_bits=int(np.clip(np.log2(6 * max(effort.work, 30 * self.k)), 12, 18)),
             allowed=self.allowed,
             eligible=self.allowed if self.eligible is None else self.eligible,
@@ -217,8 +217,8 @@ def _decide(plan: Record, lane: Record, notes: Pointer) -> None:
     graph, pool = graph_at(plan.graph), lane.pool
     if lane.hardness < 0 and lane.cursor >= SETTLED:
         settle(lane, graph)
-        lane.ratio = plan.ratios[_class_of(plan, lane.hardness)]
-    anchor = _ranked(plan, lane, max(plan.k, SETTLED))
+        lane.ratio = _ratio_for(plan, lane)
+    anchor = _ranked(plan, lane, plan.beam)
     stop = anchor * lane.ratio
     lane.reach = min(max(stop, anchor + plan.gate * np.sqrt(anchor)), MOST)
     lane.size = trim(pool, lane.size, lane.reach)
@@ -236,11 +236,13 @@ def _decide(plan: Record, lane: Record, notes: Pointer) -> None:
 
 
 @inline
-def _class_of(plan: Record, hardness: float) -> int:
+def _ratio_for(plan: Record, lane: Record) -> float:
+    """See `Rule`."""
     found = 0
     for cut in range(plan.classes - 1):
-        found += hardness >= plan.cuts[cut]
-    return found
+        found += lane.hardness >= plan.cuts[cut]
+    surprise = min(max(lane.surprise, plan.least_surprise), plan.most_surprise)
+    return plan.ratios[found] * np.exp2(plan.lean * surprise)
 
 
 @inline
