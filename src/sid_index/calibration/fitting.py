@@ -15,8 +15,10 @@ from sid_index.search.walk import HARDNESS, SURPRISE
 _GATE_SHARES = (0.12, 0.02, 0)  # of the misses that a recall allows, the part left to the codes
 _FEWEST_MISSES = 30  # from which a class's ratio is told apart from the others'
 _FEWEST_TO_LEAN = 200
-_TILTS = (0, 0.3, 0.6, 0.9)
+_TILTS = (-0.25, 0, 0.25, 0.5, 0.8)
 _TYPICAL_RECALL = 0.95
+_NO_RATIO = 1e-6
+_LEANING = 1 / 3  # the full lean would spend too much on a few outlying queries
 _ROUNDING = 1 + 1e-5
 
 
@@ -26,15 +28,19 @@ class Needs:
     def __init__(self, trace: Trace, cell: int, k: int, rule: Rule, partitions: NDArray[Any]):
         """The rule puts queries in classes, as a walk does. The promise is for `partitions`."""
         self.rule, self._notes, self._groups = rule, trace.notes, merged(partitions)
+        self._stored = trace.stored
         self._raw = np.ascontiguousarray(trace.ratios[:, cell, :k])
         self._gates = np.ascontiguousarray(trace.gates[:, cell, :k])
         self._classes, leaning = _apply(rule, trace.notes)
         self._ratios = self._raw / leaning[:, None]
-        members = (self._ratios[self._classes == c] for c in range(len(rule.cuts) + 1))
-        enough = (m if len(m) >= FEWEST_IN_GROUP else self._ratios for m in members)
-        self._sorted = [np.sort(ratios, axis=None) for ratios in enough]
+        self._sorted = self._by_class(self._ratios)
         self._sorted_gates = np.sort(self._gates, axis=None)
-        self._sorted_work = np.sort(trace.work[:, :k], axis=None)
+        self._sorted_work = self._by_class(trace.work[:, :k])
+
+    def _by_class(self, values: Floats) -> list[Floats]:
+        """Sorted. A class with few queries borrows all of them."""
+        members = (values[self._classes == each] for each in range(len(self.rule.cuts) + 1))
+        return [np.sort(m if len(m) >= FEWEST_IN_GROUP else values, axis=None) for m in members]
 
     @classmethod
     def of_all(cls, trace: Trace, k: int) -> Self:
@@ -48,13 +54,13 @@ class Needs:
         return ((self._raw <= ratios[:, None]) & (self._gates <= effort.gate)).mean(axis=1)
 
     def best_tilt(self) -> float:
-        """The tilt for `least_effort` that overshoots least."""
+        """The tilt for `least_effort` that needs least work."""
 
-        def overshoot(tilt: float) -> float:
+        def work(tilt: float) -> float:
             effort = self.least_effort(_TYPICAL_RECALL, tilt)
-            return float(self.recalls(effort).mean()) if effort else 1
+            return effort.work if effort else np.inf
 
-        return min(_TILTS, key=overshoot) if self.rule.cuts else 0
+        return min(_TILTS, key=work) if self.rule.cuts else 0
 
     def least_effort(self, recall: float, tilt: float = 0) -> Effort | None:
         """None if no ratio keeps the recall, or if the sample is too small to show it.
@@ -66,20 +72,30 @@ class Needs:
         for share in _GATE_SHARES:
             gate = max(_upper(self._sorted_gates, share * (1 - recall)), 0) * _ROUNDING
             needs = np.where(self._gates <= gate, scaled, np.inf)
+            needs[self._stored] *= _discount(needs, self._stored, recall)
             if (level := _least_level(needs, self._groups, recall)) is not None:
-                ratios = tuple((shape * level * _ROUNDING).tolist())
-                return Effort(ratios, gate, self.rule, _upper(self._sorted_work, 1 - recall))
+                ratios = shape * level * _ROUNDING
+                return Effort(tuple(ratios.tolist()), gate, self.rule, self._work(ratios))
         return None
+
+    def _work(self, ratios: Floats) -> float:
+        """The mean of the fixed budgets that would find as much in each class."""
+        classes = zip(ratios, self._sorted, self._sorted_work, strict=True)
+        budgets = (work[np.searchsorted(needs, ratio) - 1] for ratio, needs, work in classes)
+        return float(sum(budgets)) / len(ratios)
 
     def _shape(self, missed: NDArray[np.float64]) -> Floats:
         """Per class, the ratio that misses about its share, if the sample can show so few."""
         missed *= max(_FEWEST_MISSES / min(map(len, self._sorted)) / missed.mean(), 1)
-        shape = np.array([_upper(*pair) for pair in zip(self._sorted, missed, strict=True)], "f4")
-        return shape if shape.all() else np.ones_like(shape)
+        # What turns up before a walk has settled needs no ratio at all.
+        needing = [np.mean(needs > _NO_RATIO) for needs in self._sorted]
+        shares = np.minimum(missed, np.multiply(needing, 0.9))
+        shape = np.array(list(map(_upper, self._sorted, shares)), np.float32)
+        return shape if shape.min() > _NO_RATIO else np.ones_like(shape)
 
 
 def fitted_rule(trace: Trace, k: int, cuts: Floats) -> Rule:
-    """The lean that gives queries far from their neighbours the recall of those near them."""
+    """Lean part of the way that would give far queries the recall of near ones."""
     rule, surprise = Rule(tuple(cuts.tolist())), trace.notes[:, SURPRISE]
     if len(trace) < _FEWEST_TO_LEAN:
         return rule
@@ -91,16 +107,29 @@ def fitted_rule(trace: Trace, k: int, cuts: Floats) -> Rule:
         halves = np.array_split(members[np.argsort(surprise[members])], 2)
         ratios = [np.sort(trace.ratios[half, -1, :k], axis=None) for half in halves]
         near, far = (_upper(each, 1 - _TYPICAL_RECALL) for each in ratios)
-        if near and far:
+        if min(near, far) > _NO_RATIO:
             rises.append(np.log2(far / near))
             runs.append(surprise[halves[1]].mean() - surprise[halves[0]].mean())
-    return replace(rule, lean=float(np.clip(np.sum(rises) / (np.sum(runs) + 1e-6), 0, 1)))
+    return replace(rule, lean=_LEANING * float(np.clip(np.sum(rises) / (np.sum(runs) + 1e-6), 0, 1)))
 
 
 def _apply(rule: Rule, notes: Floats) -> tuple[NDArray[np.int64], Floats]:
     """Each query's class, and the factor on that class's ratio."""
     classes = np.searchsorted(np.array(rule.cuts, np.float32), notes[:, HARDNESS], side="right")
     return classes, np.exp2(rule.lean * notes[:, SURPRISE].clip(*rule.surprises))
+
+
+def _discount(needs: Floats, stored: NDArray[np.bool_], recall: float) -> float:
+    """Hidden from its own walk, a stored point leaves a hole, so it needs more than a real query.
+
+    This is the part of that excess which the real queries show beyond doubt.
+    """
+    if stored.all() or not stored.any():
+        return 1
+    real = needs[~stored]
+    enough = _least_level(real, np.zeros(len(real), np.int64), recall)
+    typical = np.quantile(needs[stored], recall, method="lower")
+    return enough / typical if enough and enough < typical < np.inf else 1
 
 
 def _least_level(needs: Floats, groups: NDArray[Any], recall: float) -> float | None:
@@ -125,4 +154,4 @@ def _least_level(needs: Floats, groups: NDArray[Any], recall: float) -> float | 
 def _upper(rising: Floats, share: float) -> float:
     """The least finite value that at most this share of the values exceed, or else the largest."""
     finite = int(np.searchsorted(rising, np.float32(np.inf)))
-    return float(rising[min(len(rising) - int(min(share, 0.9) * len(rising)), finite) - 1]) if finite else 0
+    return float(rising[min(len(rising) - int(share * len(rising)), finite) - 1]) if finite else 0

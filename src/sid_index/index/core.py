@@ -39,7 +39,7 @@ class _Watches:
 
 
 class Core:
-    """Searches read `state` once and need no lock. A change replaces it in one step, or not at all."""
+    """Searches read `state` once and need no lock. A change replaces it whole, or not at all."""
 
     def __init__(self, state: State) -> None:
         self.state = state
@@ -118,7 +118,7 @@ class Core:
         request = k, recall or state.settings.recall
         watch = self._watch_for(state, request)
         plan = self._plan_for(state, request, watch, allowed)
-        # If the watch has switched to scans, a walk must still tell it when queries are usual again.
+        # If the watch has switched to scans, walks must still show when queries are usual again.
         if watch is not None and not plan.walks and watch.effort is not watch.usual_effort:
             plan = Plan(state, k, watch.usual_effort, allowed)
         walked = plan.run(queries)
@@ -160,7 +160,7 @@ def _within(state: State, k: int, spare: bool = False) -> int:
 
 
 def _after_fork() -> None:
-    """A child has none of its parent's other threads, so a lock that one of them held stays shut."""
+    """A child lacks its parent's other threads, so a lock that one of them held stays shut."""
     for core in list(_cores):
         core._reset_threads()
 

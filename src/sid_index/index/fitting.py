@@ -140,7 +140,10 @@ def _measure(
     if graph is not None:
         building.rewire(graph, nodes, ids)
     with stage("Estimating structural ID"):
-        values = run_estimator(estimator, Neighbourhood(vectors=vectors, ids=ids, radii=radii))
+        around = Neighbourhood(vectors=vectors, ids=ids, radii=radii)
+        if len(repeats):
+            around = replace(around, originals=heads, distinct=nodes)
+        values = run_estimator(estimator, around)
     return values, radii[:, min(SETTLED, k) - 1].copy()
 
 

@@ -1,4 +1,4 @@
-"""Answering queries on one state: by a walk where the table allows it and it pays, else by a scan."""
+"""Answering queries on one state: by a walk where the table allows it and it pays, or by a scan."""
 
 import weakref
 from dataclasses import replace

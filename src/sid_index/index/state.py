@@ -1,4 +1,4 @@
-"""Everything that an index holds at one moment. A change makes a new state, so searches need no lock."""
+"""All that an index holds at one moment. A change makes a new state, so searches need no lock."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -41,7 +41,7 @@ class Health:
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """Rows beyond `len(heads)` are pending: stored and searched, but not yet measured or linked."""
+    """Rows beyond `len(heads)` are pending: stored and searched, but not measured or linked."""
 
     settings: Settings
     vectors: Vectors

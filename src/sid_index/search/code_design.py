@@ -129,15 +129,17 @@ def blur_of(spectrum: Spectrum, shape: Shape) -> float:
 
 
 def best_shape(spectrum: Spectrum, vector_bytes: int) -> Shape:
-    """The shape that makes a typical search touch the fewest cache lines."""
+    """The shape that makes a typical search quickest. Costs are in rough nanoseconds."""
+    dim = len(spectrum.variance)
 
     def cost(shape: Shape) -> float:
         blur, lines = min(blur_of(spectrum, shape), 10), shape.width / LINE
-        estimates = 40 * spectrum.dimension * np.exp(blur**2 / 2)
-        confirmations = 10 * np.exp(1.2 * blur)
-        rotation = len(spectrum.variance) * shape.planes * lines / 4
-        per_estimate = 1 + lines * (1 + shape.planes / 16)
-        return estimates * per_estimate + confirmations * (2 + vector_bytes / LINE) + rotation
+        estimates = (100 + 1.5 * spectrum.dimension**2) * np.exp(blur**2 / 4)
+        confirmations = 12 * np.exp(2.2 * blur)
+        per_estimate = 9 + lines * (2 + shape.planes / 4)
+        per_confirmation = 15 + 6.5 * vector_bytes / LINE
+        rotation = dim * shape.planes * shape.width / 90
+        return estimates * per_estimate + confirmations * per_confirmation + rotation
 
-    widths = range(LINE, LINE * (_MOST_LINES + 1), LINE)
+    widths = range(LINE, np.clip(dim, LINE, LINE * _MOST_LINES) + 1, LINE)  # a quarter of floats
     return min((Shape(bits, width) for bits in GRID_STEP for width in widths), key=cost)

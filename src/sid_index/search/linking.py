@@ -146,7 +146,7 @@ def _rank(
     count = 0
     for at in range(width):
         other = np.int64(offered[at])
-        if other < 0 or other == row or _is_among(other, offered, at):
+        if not 0 <= other < vectors.count or other == row or _is_among(other, offered, at):
             continue
         key = make_key(squared_l2(point, decoded(vectors, other, buffers), vectors.dim), other)
         place = count

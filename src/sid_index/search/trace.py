@@ -79,6 +79,7 @@ class Trace:
     work: Floats  # (m, neighbours): the estimates made until it turned up
     notes: Floats  # (m, NOTES), as a walk takes them
     nearest: NDArray[np.int64]  # (m,) the true nearest row
+    stored: NDArray[np.bool_]  # (m,) whether the query is a stored row
 
     def __len__(self) -> int:
         return len(self.nearest)
@@ -123,7 +124,7 @@ def trace(
         run(which, depth)
         missing = np.isinf(ratios[:, -1])
         if depth >= deepest or missing.mean() < 2e-4:
-            return Trace(ratios, gates, work, notes, truth[:, 0].copy())
+            return Trace(ratios, gates, work, notes, truth[:, 0].copy(), own_rows >= 0)
         which, depth = np.flatnonzero(missing.any(axis=1)), min(4 * depth, deepest)
 
 
@@ -211,10 +212,8 @@ def _finish(job: Record, lane: Record, query: int) -> None:
     count = job.truth_count
     for rank in range(count):
         if job.ranks[job.truth[query * count + rank]]:
-            job.ranks[job.truth[query * count + rank]], job.work[query * count + rank] = (
-                0,
-                lane.work,
-            )
+            job.ranks[job.truth[query * count + rank]] = 0
+            job.work[query * count + rank] = lane.work
     for cell in range(job.k_count):
         kth = min(_ranked(lane, np.int64(job.ks[cell])), MOST)
         for rank in range(count):

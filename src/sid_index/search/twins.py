@@ -9,21 +9,26 @@ from sid_index.search.vectors import Vectors, block_slices
 
 
 def first_copies(vectors: Vectors) -> NDArray[np.int32]:
-    """For each row, the first row that holds the same bytes."""
-    data = vectors.data.view(np.uint8)
-    words = data.view(np.uint32) if data.shape[1] % 4 == 0 else data
-    salt = np.random.default_rng(0).integers(1 << 63, size=words.shape[1], dtype=np.uint64) | 1
-    hashes = np.empty(len(words), np.uint64)
-    for part in block_slices(*words.shape):
-        hashes[part] = words[part] @ salt
+    """For each row, the first row that holds the same values."""
+    data = vectors.data
+    salt = np.random.default_rng(0).integers(1 << 63, size=2 * data.shape[1], dtype=np.uint64) | 1
+    hashes = np.empty(len(data), np.uint64)
+    for part in block_slices(*data.shape):
+        words = _words(data[part])
+        hashes[part] = words @ salt[: words.shape[1]]
     _, first, group = np.unique(hashes, return_index=True, return_inverse=True)
     heads = first[group].astype(np.int32)
     repeats = np.flatnonzero(heads != np.arange(len(heads)))
-    for part in block_slices(len(repeats), words.shape[1]):
+    for part in block_slices(len(repeats), data.shape[1]):
         rows = repeats[part]
-        collided = rows[(words[rows] != words[heads[rows]]).any(axis=1)]
+        collided = rows[(data[rows] != data[heads[rows]]).any(axis=1)]
         heads[collided] = collided
     return heads
+
+
+def _words(rows: NDArray[Any]) -> NDArray[Any]:
+    plain = (rows + 0).view(np.uint8)  # adding zero turns -0.0 into 0.0
+    return plain.view(np.uint32) if plain.shape[1] % 4 == 0 else plain
 
 
 def distinct_rows(heads: NDArray[Any]) -> NDArray[np.int32]:

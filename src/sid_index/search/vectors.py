@@ -89,6 +89,9 @@ class Vectors:
     def __len__(self) -> int:
         return len(self.data)
 
+    def __reduce__(self) -> Any:
+        return type(self), (self.data, self.codebook, self.centroids)
+
     @cached_property
     def dim(self) -> int:
         if self.codebook is None:
@@ -115,7 +118,7 @@ class Vectors:
         if self.codebook is None:
             return np.asarray(picked, np.float32)
         out = np.empty((len(picked), self.dim), np.float32)
-        coded = replace(self, data=picked)
+        coded = replace(self, data=np.ascontiguousarray(picked))
         _decode_rows(coded.struct.address, out)
         return out
 

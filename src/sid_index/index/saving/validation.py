@@ -78,6 +78,7 @@ def _check_codes(graph: Graph, count: int, dim: int) -> None:
 def _check_table(table: Table) -> None:
     cells = table.ks.size, table.recalls.size
     _check_shapes((*cells, table.cuts.size + 1), ratios=table.ratios)
+    _check_shapes((3,), leaning=table.leaning)
     _check_shapes(cells, gates=table.gates, work=table.work)
     require((table.work >= 0).all(), "its table expects negative work")
 
