@@ -42,9 +42,7 @@ def point(search: Search, queries: np.ndarray, k: int, setting: Any, recalls: Re
     return Point(run, setting, recalls(run()))
 
 
-def sweep(
-    make: Callable[[Any], Point], settings: Iterable[Any], low: float, high: float
-) -> Curve:
+def sweep(make: Callable[[Any], Point], settings: Iterable[Any], low: float, high: float) -> Curve:
     """Rising settings, from the last whose recall is under `low` to the first over `high`."""
     curve: Curve = []
     for setting in settings:
@@ -66,7 +64,9 @@ def time_all(curves: Iterable[Curve], repeats: int) -> None:
             each.seconds = min(each.seconds, (time.perf_counter() - start) / len(each.recalls))
 
 
-def interpolate(curve: Curve, values: list[float], recall: float, among: Any = slice(None)) -> float:
+def interpolate(
+    curve: Curve, values: list[float], recall: float, among: Any = slice(None)
+) -> float:
     """A value at a recall, on log scales. The cheapest setting also stands for lower recalls."""
     depths = np.array([_depth(each.recalls[among].mean()) for each in curve])
     if _depth(recall) > depths.max():

@@ -110,7 +110,9 @@ def fitted_rule(trace: Trace, k: int, cuts: Floats) -> Rule:
         if min(near, far) > _NO_RATIO:
             rises.append(np.log2(far / near))
             runs.append(surprise[halves[1]].mean() - surprise[halves[0]].mean())
-    return replace(rule, lean=_LEANING * float(np.clip(np.sum(rises) / (np.sum(runs) + 1e-6), 0, 1)))
+    return replace(
+        rule, lean=_LEANING * float(np.clip(np.sum(rises) / (np.sum(runs) + 1e-6), 0, 1))
+    )
 
 
 def _apply(rule: Rule, notes: Floats) -> tuple[NDArray[np.int64], Floats]:

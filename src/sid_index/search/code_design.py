@@ -66,7 +66,8 @@ def measure_spectrum(vectors: Vectors, rows: NDArray[Any], rng: np.random.Genera
     unit = float(np.sqrt(len(sample) / variance.sum()) / peak)
     axes = np.ascontiguousarray(axes[:, ::-1])
     probes, neighbours = (
-        np.tensordot((points - centre) * np.float32(unit), axes, 1) for points in _neighbourhoods(vectors, rows, rng)
+        np.tensordot((points - centre) * np.float32(unit), axes, 1)
+        for points in _neighbourhoods(vectors, rows, rng)
     )
     variance /= variance.sum()
     return Spectrum(centre, unit, axes, variance, *_local_shape(probes, neighbours, variance))
