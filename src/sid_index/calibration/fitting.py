@@ -43,9 +43,9 @@ class Needs:
         return [np.sort(m if len(m) >= FEWEST_IN_GROUP else values, axis=None) for m in members]
 
     @classmethod
-    def of_all(cls, trace: Trace, k: int) -> Self:
-        """One class and one promise for all the queries of a trace that was made for this k."""
-        return cls(trace, 0, k, Rule(), np.zeros(len(trace), np.int64))
+    def of_all(cls, trace: Trace, k: int, rule: Rule | None = None) -> Self:
+        """One promise for all the queries of a trace that was made for this k."""
+        return cls(trace, 0, k, rule or Rule(), np.zeros(len(trace), np.int64))
 
     def recalls(self, effort: Effort) -> NDArray[np.float64]:
         """The recall of each query under an effort."""
@@ -88,7 +88,9 @@ class Needs:
         """Per class, the ratio that misses about its share, if the sample can show so few."""
         missed *= max(_FEWEST_MISSES / min(map(len, self._sorted)) / missed.mean(), 1)
         # What turns up before a walk has settled needs no ratio at all.
-        needing = [np.mean(needs > _NO_RATIO) for needs in self._sorted]
+        needing = [
+            1 - np.searchsorted(needs, np.float32(_NO_RATIO)) / len(needs) for needs in self._sorted
+        ]
         shares = np.minimum(missed, np.multiply(needing, 0.9))
         shape = np.array(list(map(_upper, self._sorted, shares)), np.float32)
         return shape if shape.min() > _NO_RATIO else np.ones_like(shape)
@@ -131,7 +133,7 @@ def _discount(needs: Floats, stored: NDArray[np.bool_], recall: float) -> float:
     real = needs[~stored]
     enough = _least_level(real, np.zeros(len(real), np.int64), recall)
     typical = np.quantile(needs[stored], recall, method="lower")
-    return enough / typical if enough and enough < typical < np.inf else 1
+    return float(enough / typical) if enough and enough < typical < np.inf else 1
 
 
 def _least_level(needs: Floats, groups: NDArray[Any], recall: float) -> float | None:

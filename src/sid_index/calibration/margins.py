@@ -14,7 +14,8 @@ _ERRORS_IN_GROUP, _ERRORS_OVERALL = 2.0, 3.0  # margins, in standard errors
 
 def merged(partitions: NDArray[Any]) -> NDArray[np.int64]:
     """Groups from 0 up, in which partitions with few queries have joined their neighbours."""
-    starts, size = [], 0
+    starts: list[int] = []
+    size = 0
     for partition, count in enumerate(np.bincount(partitions)):
         size += count
         if size >= FEWEST_IN_GROUP:

@@ -34,7 +34,7 @@ def neighbours_of(
 ) -> Neighbours:
     """Neighbours among `nodes`, for `queries` or else for every row (left unset if no node)."""
     scanner = Scanner(vectors, nodes, keep_codes=walk is None)
-    asked = nodes if queries is None else np.arange(len(queries))
+    asked: NDArray[Any] = nodes if queries is None else np.arange(len(queries))
     shape = (len(vectors if queries is None else queries), k)
     ids, radii = np.empty(shape, np.int32), np.empty(shape, np.float32)
     with stage("Finding neighbours", len(asked)) as advance:

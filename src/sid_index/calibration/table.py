@@ -18,9 +18,9 @@ from sid_index.search.vectors import Floats
 from sid_index.search.walk import HARDNESS, SIGNALS
 
 # Recall varies less from query to query as k grows, so larger k need fewer queries.
-_TIERS = ((6000, (1, 2, 3, 5, 7, 10)), (1200, (15, 20, 30, 50, 100)), (160, (200, 400, 1000)))
+_TIERS = ((6000, (1, 2, 3, 5, 10)), (1000, (15, 25, 50, 100)), (120, (200, 400, 1000)))
 MOST_QUERIES = _TIERS[0][0]
-_RECALLS = (0.5, 0.7, 0.8, 0.85, 0.9, 0.92, 0.94, 0.95, 0.96, 0.97, 0.98, 0.99, 0.995, 0.998)
+_RECALLS = (0.6, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99, 0.995, 0.998)
 _ROWS_PER_K = 50  # with fewer rows than this for each one wanted, a scan is as quick
 _ENOUGH_ALONE = 1000  # real queries that need no help from stored points
 

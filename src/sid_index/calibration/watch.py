@@ -20,7 +20,7 @@ from sid_index.search.vectors import Floats
 from sid_index.search.walk import SIGNALS, Effort
 
 _STEP = 32  # queries between two looks at the stream
-_WINDOWS = (32, 128, 1024)
+_WINDOWS = (128, 1024)  # besides all that is new
 _TOLERANCE, _ERRORS = 0.2, 4.5  # a mean has moved if by so many deviations plus standard errors
 _MOST_KINDS = 16
 
@@ -52,19 +52,24 @@ class Watch:
 
     def observe(
         self, queries: Floats, notes: Floats, tracer: Callable[[Floats, int], Trace]
-    ) -> None:
-        """Note a batch that was just walked, which may change `effort`."""
+    ) -> bool:
+        """Note a batch that was just walked. True if that changed `effort`."""
         self._notes.append(notes)
         self._unseen += len(notes)
-        if not self._kind.settled and len(queries) < _STEP:
-            self._waiting.append(queries.copy())
+        if len(notes) < _STEP:
+            if not self._kind.settled:
+                self._waiting.append(queries.copy())
+            elif self._unseen < 2 * _STEP:
+                return False
         if self._unseen < _STEP or not self._lock.acquire(blocking=False):
-            return
+            return False
         try:
+            before = self.effort
             self._follow_stream()
             if not self._kind.settled:
                 self._measure(queries, tracer)
             self.effort = self._kind.effort
+            return self.effort is not before
         finally:
             self._lock.release()
 
@@ -82,17 +87,20 @@ class Watch:
             self._kinds = [self._kinds[0], *self._kinds[1:][-_MOST_KINDS:], self._kind]
 
     def _moved(self, signals: NDArray[np.float64]) -> bool:
-        # A query that is asked again and again is one piece of evidence, not many.
         stream = np.concatenate([self._recent, signals.clip(-4, 4)])
-        stream = stream[np.sort(np.unique(stream[:, 0], return_index=True)[1])]
-        fresh = max(len(stream) - len(self._recent), _WINDOWS[0])
         self._recent = stream[-_WINDOWS[-1] :]
-        for window in (fresh, *(size for size in _WINDOWS if size > fresh)):
-            latest = stream[-window:]
-            if len(latest) >= _STEP and _differ(latest.mean(axis=0), self._kind.mean, len(latest)):
-                self._recent = latest
-                return True
+        for window in (len(signals), *(size for size in _WINDOWS if size > len(signals))):
+            # A query that is asked again and again is one piece of evidence, not many.
+            if self._is_unlike(stream[-window:]):
+                distinct = np.unique(stream[-window:], axis=0)
+                if self._is_unlike(distinct):
+                    self._recent = distinct[:: len(distinct) // _WINDOWS[-1] + 1]
+                    return True
         return False
+
+    def _is_unlike(self, signals: NDArray[np.float64]) -> bool:
+        count = len(signals)
+        return count >= _STEP and _differ(np.ones(count) @ signals / count, self._kind.mean, count)
 
     def _measure(self, queries: Floats, tracer: Callable[[Floats, int], Trace]) -> None:
         kind, waiting, self._waiting = self._kind, self._waiting, []
@@ -106,7 +114,7 @@ class Watch:
         kind.trace = trace = kind.trace.joined(trace) if kind.trace else trace
         signals = (trace.notes[:, SIGNALS] - self._usual[0]) / self._usual[1]
         kind.mean, kind.settled = signals.clip(-4, 4).mean(axis=0), len(trace) >= self._enough
-        self._refit(kind, Needs.of_all(trace, self._k))
+        self._refit(kind, Needs.of_all(trace, self._k, self.usual_effort.rule))
         if kind.settled:
             kind.trace = None
 
@@ -128,7 +136,7 @@ class Watch:
         needed = needs.least_effort(self._recall)
         kind.effort = needed and replace(
             usual,
-            ratios=tuple(max(ratio, needed.ratios[0]) for ratio in usual.ratios),
+            ratios=tuple(map(max, usual.ratios, needed.ratios)),
             gate=max(usual.gate, needed.gate),
             work=max(usual.work, needed.work),
         )
@@ -137,4 +145,4 @@ class Watch:
 def _differ(
     a: NDArray[np.float64], b: NDArray[np.float64], n: int, errors: float = _ERRORS
 ) -> bool:
-    return bool(np.abs(a - b).max() > _TOLERANCE + errors / np.sqrt(n))
+    return bool(max(map(abs, (a - b).tolist())) > _TOLERANCE + errors / n**0.5)

@@ -4,38 +4,26 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.calibration.audit import Audit
 from sid_index.calibration.sampling import Sample
-from sid_index.calibration.table import Table
-from sid_index.calibration.watch import Watch
 from sid_index.index.changes import maintained, settled
 from sid_index.index.explanation import Explanation
 from sid_index.index.fitting import calibrated
-from sid_index.index.planning import Mask, Plan, new_watch, traced, usual_effort
+from sid_index.index.planning import Mask, Plan, usual_effort
+from sid_index.index.routes import Route, Watches
 from sid_index.index.state import State
 from sid_index.search.scan import Found
 from sid_index.search.vectors import Floats
-from sid_index.search.walk import Walked
 
 Filter = Callable[[NDArray[np.int64]], Mask]  # says of each label whether it may be returned
 
 _MOST_PLANS = 256
 _AUDITED = 1000  # stored points that stand in for queries
 _cores: "weakref.WeakSet[Core]" = weakref.WeakSet()
-
-
-@dataclass
-class _Watches:
-    """What was learnt about the stream holds as long as the table does."""
-
-    table: Table | None
-    by_request: dict[tuple[int, float], Watch | None] = field(default_factory=dict)
 
 
 class Core:
@@ -47,7 +35,7 @@ class Core:
         _cores.add(self)
 
     def _reset_threads(self) -> None:
-        self._lock, self._watches = threading.RLock(), _Watches(None)
+        self._lock, self._watches = threading.RLock(), Watches()
 
     def search(
         self, queries: Floats, k: int, recall: float | None = None, admits: Filter | None = None
@@ -61,7 +49,7 @@ class Core:
             allowed = np.zeros(len(state.labels), np.bool_)
             rows = slice(None) if state.live is None else state.live_rows
             allowed[rows] = admits(state.labels[rows])
-        rows, costs, _, _ = self._run(state, queries, k, recall, allowed)
+        rows, costs, _, _ = self._route(state, k, recall, allowed).run(queries)
         if state.labels_are_rows:
             return rows, costs
         if allowed is None and k <= state.live_count:
@@ -98,59 +86,27 @@ class Core:
                 sample.queries, sample.own_rows
             )
         else:
-            sample, found = Sample.outside(queries), self._run(state, queries, k, target)
+            sample, found = Sample.outside(queries), self._route(state, k, recall).run(queries)
         exact = Plan(state, k, None).run(sample.queries, sample.own_rows)
         partitions = state.partitions[exact.rows[:, 0]]
         return Audit.of(found.costs, exact.costs, partitions, state.settings.partitions, target)
 
     def explain(self, queries: Floats, k: int, recall: float | None = None) -> Explanation:
         state = self.settled()
-        return Explanation.of(state, queries, self._run(state, queries, _within(state, k), recall))
+        walked = self._route(state, _within(state, k), recall).run(queries)
+        return Explanation.of(state, queries, walked)
 
-    def _run(
-        self,
-        state: State,
-        queries: Floats,
-        k: int,
-        recall: float | None,
-        allowed: Mask | None = None,
-    ) -> Walked:
-        request = k, recall or state.settings.recall
-        watch = self._watch_for(state, request)
-        plan = self._plan_for(state, request, watch, allowed)
-        # If the watch has switched to scans, walks must still show when queries are usual again.
-        if watch is not None and not plan.walks and watch.effort is not watch.usual_effort:
-            plan = Plan(state, k, watch.usual_effort, allowed)
-        walked = plan.run(queries)
-        if watch is not None and plan.walks:
-            watch.observe(queries, walked.notes, partial(traced, state))
-            if watch.effort is not plan.effort:
-                return self._plan_for(state, request, watch, allowed).run(queries)
-        return walked
-
-    def _watch_for(self, state: State, request: tuple[int, float]) -> Watch | None:
-        watches = self._watches
-        if watches.table is not state.table or len(watches.by_request) > _MOST_PLANS:
-            watches = self._watches = _Watches(state.table)
-        if request not in watches.by_request:
-            watches.by_request[request] = (
-                new_watch(state, *request) if state.settings.adapt else None
-            )
-        return watches.by_request[request]
-
-    @staticmethod
-    def _plan_for(
-        state: State, request: tuple[int, float], watch: Watch | None, allowed: Mask | None
-    ) -> Plan:
-        plan = state.plans.get(request) if allowed is None else None
-        if plan is None or (watch is not None and plan.effort is not watch.effort):
-            effort = usual_effort(state, *request) if watch is None else watch.effort
-            plan = Plan(state, request[0], effort, allowed)
+    def _route(
+        self, state: State, k: int, recall: float | None, allowed: Mask | None = None
+    ) -> Plan | Route:
+        route = state.plans.get((k, recall)) if allowed is None else None
+        if route is None:
+            route = self._watches.route(state, (k, recall or state.settings.recall), allowed)
             if len(state.plans) > _MOST_PLANS:
                 state.plans.clear()
             if allowed is None:
-                state.plans[request] = plan
-        return plan
+                state.plans[k, recall] = route
+        return route
 
 
 def _within(state: State, k: int, spare: bool = False) -> int:
@@ -163,6 +119,7 @@ def _after_fork() -> None:
     """A child lacks its parent's other threads, so a lock that one of them held stays shut."""
     for core in list(_cores):
         core._reset_threads()
+        core.state.plans.clear()
 
 
 if hasattr(os, "register_at_fork"):

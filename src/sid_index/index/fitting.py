@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
 
 from sid_index.calibration.neighbours import Neighbours, fitted_effort, neighbours_of
 from sid_index.calibration.sampling import Sample, scan_cost
@@ -13,6 +12,7 @@ from sid_index.calibration.table import calibrate
 from sid_index.dimension.estimation import run_estimator
 from sid_index.dimension.neighbourhood import Neighbourhood
 from sid_index.index.state import PERCENTILES, Health, Settings, State
+from sid_index.kernels.threads import serial_blas
 from sid_index.partitioning.shares import assign, equal_cuts
 from sid_index.progress import stage
 from sid_index.search import building
@@ -46,7 +46,7 @@ def fit(
     nodes, norms = distinct_rows(heads), norms_of(vectors)
     form = _form_for(settings.metric, norms)
     health = Health(len(heads) - len(nodes), int((norms == 0).sum()), uneven_norms=form == LIFTED)
-    with threadpool_limits(1):  # our own threads already use the cores
+    with serial_blas():
         graph = None
         if wants_graph(len(nodes), vectors.dim):
             if links is not None:
@@ -71,7 +71,7 @@ def calibrated(state: State, queries: Floats | None) -> State:
         return replace(state, queries=queries)
     settings, rng = state.settings, np.random.default_rng(state.settings.seed)
     promise = state.partitions, settings.partitions, settings.recall
-    with threadpool_limits(1):
+    with serial_blas():
         table = calibrate(state.graph, state.nodes, *promise, queries, rng)
     return replace(state, table=table, queries=queries)
 
@@ -112,7 +112,7 @@ def _count_unreachable(links: Links, rng: np.random.Generator) -> int:
 
 
 def _between_heads(links: Links, heads: NDArray[np.int32], nodes: NDArray[Any]) -> Links | None:
-    """Links to copies now lead to their heads. Many copies will have crowded out the useful links."""
+    """Links to copies now lead to their heads. Many copies will have crowded out useful links."""
     if len(nodes) < 0.9 * len(heads):
         return None
     if len(nodes) < len(heads):

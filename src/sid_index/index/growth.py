@@ -59,7 +59,7 @@ def neighbours_among_settled(state: State, queries: Floats) -> Neighbours:
 
 
 def dimension_of(state: State, queries: Floats, neighbours: Neighbours) -> Floats:
-    """The index's estimator at outside points, or their neighbours' mean if it needs every point."""
+    """The estimator at outside points, or their neighbours' mean if it needs every point."""
 
     def refuse() -> NoReturn:
         raise _NeedsEveryPoint

@@ -2,16 +2,15 @@
 
 import weakref
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.calibration.sampling import Sample, scan_cost, walk_cost, without_own
-from sid_index.calibration.watch import Watch
+from sid_index.calibration.sampling import scan_cost, walk_cost, without_own
 from sid_index.checks import check_finite
 from sid_index.index.state import State
 from sid_index.search.scan import Found
-from sid_index.search.trace import Trace
 from sid_index.search.vectors import Floats
 from sid_index.search.walk import GAVE_UP, NO_ROWS, NOTES, REASON, Effort, Walk, Walked
 
@@ -27,13 +26,15 @@ class Plan:
         self, state: State, k: int, effort: Effort | None, allowed: Mask | None = None
     ) -> None:
         # The state holds its plans, so a strong reference would keep old states' memory alive.
-        self._state, self._k, self.effort = weakref.proxy(state), k, effort
-        self._allowed = allowed
+        self._state, self._k, self._allowed = weakref.ref(state), k, allowed
         count = state.live_count if allowed is None else int(np.count_nonzero(allowed))
-        self._walk = self._walk_with(effort, count) if effort and count > k else None
+        self._walk = self._walk_with(state, effort, count) if effort and count > k else None
+        self.walks = self._walk is not None
 
-    def _walk_with(self, effort: Effort, count: int) -> Walk | None:
-        state = self._state
+    def at(self, effort: Effort | None) -> "Plan":
+        return Plan(cast(State, self._state()), self._k, effort, self._allowed)
+
+    def _walk_with(self, state: State, effort: Effort, count: int) -> Walk | None:
         assert state.graph is not None
         # To pass k allowed rows, a walk must pass that many more of the others.
         effort = replace(effort, work=effort.work * (len(state.labels) / count) ** 0.8)
@@ -45,10 +46,6 @@ class Plan:
             eligible = np.zeros(len(allowed), np.bool_)
             eligible[state.heads[allowed[: len(state.heads)]]] = True
         return Walk(replace(state.graph, vectors=state.vectors), self._k, effort, allowed, eligible)
-
-    @property
-    def walks(self) -> bool:
-        return self._walk is not None
 
     def run(self, queries: Floats, own_rows: NDArray[np.int32] = NO_ROWS) -> Walked:
         """Queries that are stored rows do not find their `own_rows`."""
@@ -66,22 +63,11 @@ class Plan:
         return walked
 
     def _scan(self, queries: Floats, own_rows: NDArray[np.int32]) -> Found:
-        scanner = self._state.scanner_of(self._allowed)
+        scanner = cast(State, self._state()).scanner_of(self._allowed, often=not self.walks)
         if len(own_rows):
             return without_own(scanner.search(queries, self._k + 1), own_rows)
         return scanner.search(queries, self._k)
 
 
 def usual_effort(state: State, k: int, recall: float) -> Effort | None:
-    return state.table and state.table.effort(k, recall)
-
-
-def new_watch(state: State, k: int, recall: float) -> Watch | None:
-    """None where queries are scanned, which is exact whatever they are like."""
-    effort = usual_effort(state, k, recall)
-    return effort and state.table and Watch(effort, state.table.usual, k, recall)
-
-
-def traced(state: State, queries: Floats, k: int) -> Trace:
-    assert state.graph is not None
-    return Sample.outside(queries).traced(state.graph, state.nodes, (k,))
+    return None if state.table is None else state.table.effort(k, recall)

@@ -87,13 +87,17 @@ class State:
 
     @cached_property
     def labels_are_rows(self) -> bool:
+        """Only a short cut, so it is not worth a pass over the labels after every added row."""
+        if self.pending:
+            return False
         return bool((self.labels == np.arange(len(self.labels))).all())
 
-    def scanner_of(self, allowed: NDArray[np.bool_] | None) -> Scanner:
+    def scanner_of(self, allowed: NDArray[np.bool_] | None, often: bool) -> Scanner:
         """Exact search over the allowed rows, which are by default the live ones."""
-        if allowed is None:
+        if allowed is None and often:
             return self._scanner
-        return Scanner(self.vectors, np.flatnonzero(allowed), self.settings.metric != "l2")
+        rows = self.live_rows if allowed is None else np.flatnonzero(allowed)
+        return Scanner(self.vectors, rows, self.settings.metric != "l2")
 
     @cached_property
     def _scanner(self) -> Scanner:

@@ -216,7 +216,9 @@ def lowest_bit(_: Any, mask: Any) -> Any:
 def shifted_in(_: Any, before: Any, vector: Any) -> Any:
     """The last lane of `before`, then all but the last of `vector`."""
     lanes = range(vector.count - 1, 2 * vector.count - 1)
-    return vector(before, vector), lambda _, builder, __, args: pick(builder, *args, lanes)
+    return vector(before, vector), lambda _, builder, __, args: pick(
+        builder, args[0], args[1], lanes
+    )
 
 
 @intrinsic
@@ -276,7 +278,7 @@ def four_totals(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
             high = [lane + step for lane in low]
             return add(pick(builder, left, right, low), pick(builder, left, right, high))
 
-        pairs = [merge(*two, (0, size, 1, size + 1), 2) for two in (args[:2], args[2:])]
+        pairs = [merge(x, y, (0, size, 1, size + 1), 2) for x, y in (args[:2], args[2:])]
         return _fold(builder, merge(pairs[0], pairs[1], (0, 1, size, size + 1), 2), 4, add)
 
     return Vector(a.dtype, 4)(a, b, c, d), emit

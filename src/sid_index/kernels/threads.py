@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 
+from threadpoolctl import ThreadpoolController
+
 _limit: ContextVar[int | None] = ContextVar("threads", default=None)
 
 
@@ -27,6 +29,16 @@ def using_threads(count: int | None) -> Iterator[None]:
         yield
     finally:
         _limit.reset(token)
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """For work that our own threads spread over the cores, where more would only contend."""
+    with using_threads(thread_count()), _libraries().limit(limits=1, user_api="blas"):
+        yield
+
+
+_libraries = cache(ThreadpoolController)
 
 
 @cache

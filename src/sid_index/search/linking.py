@@ -1,4 +1,4 @@
-"""Choosing the graph's links from candidates, by the half-space rule: strict first, then relaxed."""
+"""Choosing links from candidates, by the half-space rule: strict first, then relaxed."""
 
 from typing import Any
 

@@ -48,7 +48,7 @@ def encode_panels(vectors: Vectors, rows: NDArray[np.int32], centre: Floats) -> 
 
 @inline
 def peak_of(values: Pointer, count: int) -> Any:
-    """The largest magnitude, but never zero; NaN wins. Compared as integers, the loop vectorises."""
+    """The largest magnitude, but never zero; NaN wins. On integers, the loop vectorises."""
     bits = reinterpret(np.float32(1e-30), np.int32)
     for at in range(count):
         bits = max(bits, np.int32(reinterpret(values[at], np.int32) & 0x7FFFFFFF))

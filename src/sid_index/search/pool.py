@@ -30,7 +30,7 @@ END = 0x7F7FFFFF_FFFFFFFF  # the largest float, with both flags
 
 
 @inline
-def pool_key(estimate: float, row: int, eligible: int) -> int:
+def pool_key(estimate: float, row: int, eligible: int) -> np.int64:
     return np.int64(reinterpret(estimate, np.int32)) << 32 | row << 2 | eligible << 1 | WAITING
 
 

@@ -48,14 +48,14 @@ from sid_index.search.vectors import (
     store_at,
 )
 
-Found = tuple[
-    NDArray[np.int64], Floats
-]  # rows and costs, best first; -1 and inf where none is left
+# Rows and costs, best first; -1 and inf where none is left.
+Found = tuple[NDArray[np.int64], Floats]
 
 _TILE = 4  # queries that share each load of the codes
 _CACHED_BYTES = 1 << 18  # codes that stay in the second-level cache while every query passes
 _PASSING_BYTES = 1 << 23  # codes held at once when they are not kept
 _WORTH_ENCODING = 6  # queries that repay the making of codes
+_WORTH_KEEPING = 4  # calls that show them to be worth their memory
 _WORTH_A_THREAD = 1 << 25  # components compared
 _Q_STEP, _Q_SHIFT, _Q_BASE, _Q_LENGTH, _Q_ERROR, _Q_TERMS = range(6)
 
@@ -66,7 +66,7 @@ _scan_at = _SCAN.view
 class Scanner:
     """Exact search over `rows` (default: all), by squared L2 or by negated inner product.
 
-    With `keep_codes`, the codes, a byte per component, are made once and kept.
+    With `keep_codes`, the codes, a byte per component, are kept once a few calls have shown a need.
     """
 
     def __init__(
@@ -77,7 +77,7 @@ class Scanner:
         keep_codes: bool = False,
     ) -> None:
         self._vectors, self._keep_codes = vectors, keep_codes
-        self._asked = 0
+        self._calls = 0
         self.rows = np.arange(len(vectors), dtype=np.int32) if rows is None else rows.astype("i4")
         sample = vectors.take(self.rows[:: len(self.rows) // 64 + 1])
         self._centre = (sample.sum(axis=0, dtype=np.float64) / max(len(sample), 1)).astype("f4")
@@ -107,8 +107,8 @@ class Scanner:
             for_chunks(work, len(queries), min(256, -(-len(queries) // thread_count())))
 
     def _pieces(self, query_count: int) -> Iterator[tuple[Struct, bool]]:
-        self._asked += query_count
-        if self._keep_codes and self._asked >= _WORTH_ENCODING:
+        self._calls += 1
+        if self._keep_codes and self._calls >= _WORTH_KEEPING:
             yield self._kept, True
         elif query_count < _WORTH_ENCODING:
             yield plain_rows(self.rows), True

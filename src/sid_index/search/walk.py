@@ -304,7 +304,7 @@ def note_traits(lane: Record, notes: Pointer) -> None:
 
 
 @inline
-def _offer_with_twins(plan: Record, best: Pointer, found: int, cost: float, row: int) -> int:
+def _offer_with_twins(plan: Record, best: Pointer, found: int, cost: float, row: Any) -> int:
     """Add a row and its copies to the sorted keys in `best`, and return their new number."""
     graph, k = graph_at(plan.graph), plan.k
     while row >= 0:
