@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.calibration.fitting import _lowest_bound, _merged
+from sid_index.calibration.margins import lowest_bound, merged
 from sid_index.index.state import Settings
 from sid_index.partitioning.shares import assign
 from sid_index.progress import stage
@@ -62,7 +62,7 @@ def calibrate(
             queries = np.concatenate([sample[:size] for sample in samples])
             is_real = np.arange(len(queries)) >= len(samples[0][:size])
             truth = Truth.of(fleet, queries, ~is_real, max(ks))
-            groups = _merged(assign(truth.dimensions, cuts) + settings.partitions * is_real)
+            groups = merged(assign(truth.dimensions, cuts) + settings.partitions * is_real)
             cells += [_Choices(fleet, router, truth, k).cheapest(recalls, groups) for k in ks]
             advance(1)
     fitted = np.array([k for _, ks in tiers for k in ks], np.int64)
@@ -105,7 +105,7 @@ class _Choices:
     def _bound(self, choice: NDArray[Any], groups: NDArray[Any]) -> float:
         first, later, step = choice
         found = self._first[:, first] + self._later[step, :, later]
-        return _lowest_bound(np.minimum(found / self._k, 1), groups, self._k)
+        return lowest_bound(np.minimum(found / self._k, 1), groups, self._k)
 
 
 def _order_of_visits(router: Router | None, truth: Truth, k: int) -> tuple[NDArray[Any], Floats]:
