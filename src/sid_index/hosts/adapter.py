@@ -10,6 +10,7 @@ from sid_index.hosts.contents import Blueprint, Contents
 from sid_index.search.vectors import Floats, Vectors
 
 _FLOAT32 = np.dtype(np.float32)
+_FEW_ROWS = 16  # for which a second check and an aligned copy would be most of the work
 
 
 class Codec:
@@ -39,7 +40,10 @@ class Codec:
 
     def encode(self, rows: Floats) -> Vectors:
         """Rows from `to_stored`, in a form that `Vectors.followed_by` joins to the stored ones."""
-        return Vectors.copy_of(rows)
+        if len(rows) > _FEW_ROWS:
+            return Vectors.copy_of(rows)
+        as_bytes = rows.astype(np.int64).astype(np.uint8)  # in one step, large values would warn
+        return Vectors(rows.copy() if np.count_nonzero(as_bytes != rows) else as_bytes)
 
     def to_outside(self, rows: Floats) -> NDArray[Any]:
         """Stored rows, from `Vectors.take`, as the host would reconstruct them."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from sid_index.calibration.sampling import scan_cost
 from sid_index.hosts.contents import Labels
 from sid_index.index.core import Core, Filter
 from sid_index.index.labels import Places
@@ -14,12 +15,14 @@ from sid_index.index.state import HIDDEN, State
 from sid_index.search.scan import Found
 from sid_index.search.vectors import Floats
 
-# Few depths, since each has a plan and a watch of its own. The table ends at the last.
-_DEPTHS = (1, 2, 3, 5, 7, 10, 15, 20, 25, 30, 40, 50, 70, 100, 140, 200, 280, 400, 560, 750, 1000)
+_STEPS = (10, 15, 20, 25, 30, 40, 50, 70)
+# Few depths, since each has a plan and a watch of its own.
+_DEPTHS = sorted({step * 10**power // 10 for step in _STEPS for power in range(5)})
 _CHEAP_DEPTH = 6  # fetching up to this many times k beats testing every label, however quickly
-_CALLS_PER_RESULT = 8  # calls of a Python function that cost as much as fetching one more result
+# Rough nanoseconds, as `scan_cost` counts them: per result of a walk, per filter, and per row.
+_WALK_COST, _PLAN_COST, _MASK_COST, PYTHON_COST = 700, 100_000, 2, 60
 _SAMPLES, _ENOUGH_PASSED = ((0, 48), (48, 256), (256, 1024)), 12
-_MOST_VIEWS = 16
+_MOST_VIEWS, _EXPECTED_USES = 16, 3
 _GOLDEN = (math.sqrt(5) - 1) / 2
 _SPREAD = (
     np.arange(1, _SAMPLES[-1][1] + 1) * _GOLDEN % 1
@@ -32,7 +35,7 @@ class Selection:
 
     admits: Filter
     key: Hashable | None = None  # equal keys admit the same labels; None if that cannot be known
-    calls_python: bool = False  # once for each label
+    cost: float = 3  # nanoseconds per label
 
 
 @dataclass
@@ -65,10 +68,17 @@ def filtered(core: Core, queries: Floats, k: int, recall: float | None, only: Se
 
 
 def _is_worth_fetching(depth: float, cheap: int, count: int, state: State, only: Selection) -> bool:
-    if depth > min(_DEPTHS[-1], state.live_count / 4):
+    """A remembered view does not count, so that the same call always gets the same answer."""
+    rows = state.live_count
+    if depth > min(_DEPTHS[-1], rows / 4):
         return False
-    spares_calls = only.calls_python and count * depth * _CALLS_PER_RESULT < state.live_count
-    return depth <= cheap or spares_calls
+    cost = 4 * scan_cost(rows, state.vectors.dim, int(depth))
+    if state.table is not None and depth <= state.table.ks[-1]:
+        cost = min(cost, depth * _WALK_COST)
+    testing_all = _PLAN_COST + rows * (only.cost + _MASK_COST)
+    if only.key is not None:
+        testing_all /= _EXPECTED_USES
+    return depth <= min(cheap, rows / 100) or count * (cost + depth * only.cost) < testing_all
 
 
 def _first_passing(

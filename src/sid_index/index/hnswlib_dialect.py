@@ -14,7 +14,7 @@ from sid_index.hosts.hnswlib_host import files
 from sid_index.hosts.ids import as_labels
 from sid_index.index.base import Index
 from sid_index.index.changes import with_rows, with_status
-from sid_index.index.filtering import Selection
+from sid_index.index.filtering import PYTHON_COST, Selection
 from sid_index.index.labels import Places
 from sid_index.index.saving.atomic import AnyPath, replacing
 from sid_index.index.state import HIDDEN, LIVE, REMOVED, State
@@ -209,7 +209,7 @@ def _selection(admits: Callable[[int], Any]) -> Selection:
         raise TypeError(f"filter must be a function of a label, but is {admits!r}.")
     return Selection(
         lambda labels: np.fromiter(map(admits, labels.view(_UINT64).data), np.bool_, len(labels)),
-        calls_python=True,
+        cost=PYTHON_COST,
     )
 
 

@@ -1,16 +1,18 @@
 """FAISS's ID selectors, which answer one label at a time, as filters over arrays."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import faiss
 import numpy as np
 
 from sid_index.hosts.contents import Labels
-from sid_index.index.filtering import Selection
+from sid_index.index.filtering import PYTHON_COST, Selection
 from sid_index.index.planning import Mask
 
-_FEW_LABELS = 150  # for which calls from Python are quicker than setting up a pass in C++
+_ASKING_COST = 15
+_FEW_LABELS = 40  # for which calls from Python are quicker than setting up a pass in C++
 
 
 def selection_in(params: Any) -> Selection | None:
@@ -44,7 +46,8 @@ def _range(selector: Any) -> Selection:
 
 def _array(selector: Any) -> Selection:
     ids = _bytes_at(selector.ids, selector.n)
-    return Selection(lambda labels: np.isin(labels, np.frombuffer(ids, np.int64)), ("array", ids))
+    admits = partial(np.isin, test_elements=np.frombuffer(ids, np.int64))
+    return Selection(admits, ("array", ids), _ASKING_COST)
 
 
 def _bitmap(selector: Any) -> Selection:
@@ -65,13 +68,13 @@ def _bytes_at(pointer: Any, count: int) -> bytes:
 
 def _batch(selector: Any) -> Selection:
     """Python can neither read nor change its set, so the selector itself is the key."""
-    return Selection(lambda labels: _ask(selector, labels), selector)
+    return Selection(lambda labels: _ask(selector, labels), selector, _ASKING_COST)
 
 
 def _not(selector: Any) -> Selection:
     inner = selection_of(_original(selector.sel, selector))
     key = None if inner.key is None else ("not", inner.key)
-    return Selection(lambda labels: ~inner.admits(labels), key, inner.calls_python)
+    return Selection(lambda labels: ~inner.admits(labels), key, inner.cost)
 
 
 def _joined_by(operation: np.ufunc) -> Callable[[Any], Selection]:
@@ -80,19 +83,19 @@ def _joined_by(operation: np.ufunc) -> Callable[[Any], Selection]:
         return Selection(
             lambda labels: operation(a.admits(labels), b.admits(labels)),
             None if a.key is None or b.key is None else (operation, a.key, b.key),
-            a.calls_python or b.calls_python,
+            a.cost + b.cost,
         )
 
     return read
 
 
 def _opaque(selector: Any) -> Selection:
-    calls_python = isinstance(selector, faiss.PyCallbackIDSelector)
-    return Selection(lambda labels: _ask(selector, labels), None, calls_python)
+    cost = 3 * PYTHON_COST if isinstance(selector, faiss.PyCallbackIDSelector) else _ASKING_COST
+    return Selection(lambda labels: _ask(selector, labels), None, cost)
 
 
 def _ask(selector: Any, labels: Labels) -> Mask:
-    if len(labels) <= _FEW_LABELS or isinstance(selector, faiss.PyCallbackIDSelector):
+    if len(labels) <= _FEW_LABELS:
         return np.fromiter(map(selector.is_member, labels.tolist()), np.bool_, len(labels))
     # FAISS has no call that tests many labels, but removing rows does. These hold their numbers.
     rows = faiss.IndexFlatL2(1)

@@ -60,7 +60,8 @@ class FloatCodec(Codec):
 
     @fork_safe
     def encode(self, rows: Floats) -> Vectors:
-        return self._coding.encode(rows) if self._holds_codes else super().encode(rows)
+        compresses = self._holds_codes and type(self._coding) is not Coding
+        return self._coding.encode(rows) if compresses else super().encode(rows)
 
     @fork_safe
     def to_outside(self, rows: Floats) -> NDArray[Any]:
