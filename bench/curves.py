@@ -1,5 +1,6 @@
 """Recall against speed for several methods at once, with interleaved repeats."""
 
+import random
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -9,8 +10,8 @@ import numpy as np
 from peers import Search
 
 Recalls = Callable[[np.ndarray], np.ndarray]  # from the ids found to each query's recall
-EFS = (10, 12, 14, 17, 20, 24, 29, 35, 42, 50, 60, 75, 95, 120, 150, 200, 270, 360, 500, 700, 1000)
-EFS += (1400, 2000, 3000, 4500, 7000)
+EFS = tuple(int(10 * 1.35**step) for step in range(26))
+TARGETS = (0.6, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99, 0.995)
 
 
 @dataclass
@@ -35,29 +36,42 @@ def one_by_one(search: Search) -> Search:
     return each
 
 
-def point(search: Search, queries: np.ndarray, k: int, setting: Any, recalls: Recalls) -> Point:
-    def run() -> np.ndarray:
-        return search(queries, k, setting)
+@dataclass(frozen=True)
+class Task:
+    queries: np.ndarray
+    k: int
+    recalls: Recalls
 
-    return Point(run, setting, recalls(run()))
+    def point(self, search: Search, setting: Any) -> Point:
+        def run() -> np.ndarray:
+            return search(self.queries, self.k, setting)
+
+        return Point(run, setting, self.recalls(run()))
+
+    def sweep(self, search: Search, settings: Iterable[Any], low: float, high: float) -> Curve:
+        """Rising settings, from the last whose recall is under `low` to the first over `high`."""
+        curve: Curve = []
+        for setting in settings:
+            curve.append(self.point(search, setting))
+            if curve[-1].recall < low:
+                del curve[:-1]
+            if curve[-1].recall >= high:
+                break
+        return curve
 
 
-def sweep(make: Callable[[Any], Point], settings: Iterable[Any], low: float, high: float) -> Curve:
-    """Rising settings, from the last whose recall is under `low` to the first over `high`."""
-    curve: Curve = []
-    for setting in settings:
-        curve.append(make(setting))
-        if curve[-1].recall < low:
-            del curve[:-1]
-        if curve[-1].recall >= high:
-            break
-    return curve
+def at_target(index: Any) -> Search:
+    """An augmented index, whose setting is its recall target."""
+    if hasattr(index, "knn_query"):
+        return lambda queries, k, recall: index.knn_query(queries, k, recall=recall)[0]
+    return lambda queries, k, recall: index.search(queries, k, recall=recall)[1]
 
 
 def time_all(curves: Iterable[Curve], repeats: int) -> None:
-    """Every repeat runs every point once, so that a noisy spell harms all alike."""
+    """Every repeat runs every point once, shuffled, so that noise and caches treat all alike."""
     points = [each for curve in curves for each in curve]
-    for _ in range(repeats):
+    for repeat in range(repeats):
+        random.Random(repeat).shuffle(points)
         for each in points:
             start = time.perf_counter()
             each.run()

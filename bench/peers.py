@@ -20,11 +20,11 @@ def faiss_metric(data: DataSet) -> int:
 
 
 def _kept(path: Path, write: Callable[[str], object]) -> str:
-    """Build once, and note the CPU seconds that it took."""
+    """Build once, and note the seconds that it took."""
     if not path.exists():
-        start = time.process_time()
+        start = time.perf_counter()
         write(f"{path}.part")
-        path.with_suffix(".seconds").write_text(f"{time.process_time() - start:.1f}")
+        path.with_suffix(".seconds").write_text(f"{time.perf_counter() - start:.1f}")
         Path(f"{path}.part").rename(path)
     return str(path)
 

@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 from sid_index.calibration.sampling import scan_cost, walk_cost, without_own
 from sid_index.checks import check_finite
 from sid_index.index.state import State
+from sid_index.search.panels import are_finite
 from sid_index.search.scan import Found
 from sid_index.search.vectors import Floats
 from sid_index.search.walk import GAVE_UP, NO_ROWS, NOTES, REASON, Effort, Walk, Walked
 
 SCANNED = GAVE_UP + 1  # one more reason in a query's notes
+_SCAN_NOTES = np.where(np.arange(NOTES) == REASON, SCANNED, 0).astype(np.float32)[None]
 
 Mask = NDArray[np.bool_]
 
@@ -50,9 +52,9 @@ class Plan:
     def run(self, queries: Floats, own_rows: NDArray[np.int32] = NO_ROWS) -> Walked:
         """Queries that are stored rows do not find their `own_rows`."""
         if self._walk is None:
-            check_finite(queries, "the queries")
-            notes = np.zeros((len(queries), NOTES), np.float32)
-            notes[:, REASON] = SCANNED
+            if not are_finite(queries):
+                check_finite(queries, "the queries")
+            notes = _SCAN_NOTES.repeat(len(queries), 0)
             return Walked(*self._scan(queries, own_rows), notes, 0)
         walked = self._walk.run(queries, own_rows)
         if walked.gave_up:

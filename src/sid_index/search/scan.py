@@ -1,7 +1,6 @@
 """The scan engine: exact search, in which a lower bound from byte codes rules out most rows."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -78,6 +77,7 @@ class Scanner:
     ) -> None:
         self._vectors, self._keep_codes = vectors, keep_codes
         self._calls = 0
+        self._kept: Struct | None = None
         self.rows = np.arange(len(vectors), dtype=np.int32) if rows is None else rows.astype("i4")
         sample = vectors.take(self.rows[:: len(self.rows) // 64 + 1])
         self._centre = (sample.sum(axis=0, dtype=np.float64) / max(len(sample), 1)).astype("f4")
@@ -86,8 +86,11 @@ class Scanner:
     def search(self, queries: Floats, k: int) -> Found:
         """The k best rows for each of the contiguous queries. Ties go to the earlier row."""
         queries = queries if queries.flags.writeable else queries.copy()  # spares a compilation
-        best = np.full((len(queries), k), NO_KEY)
-        costs = np.empty(best.shape, np.float32)
+        best, costs = np.empty((len(queries), k), np.int64), np.empty((len(queries), k), np.float32)
+        best.fill(NO_KEY)
+        if len(queries) == 1 and self._kept is not None:
+            _scan(self._struct.address, self._kept.address, queries, best, costs, True)
+            return best, costs
         for panels, last in self._pieces(len(queries)):
             self._offer(panels, last, queries, best, costs)
         return best, costs
@@ -109,6 +112,7 @@ class Scanner:
     def _pieces(self, query_count: int) -> Iterator[tuple[Struct, bool]]:
         self._calls += 1
         if self._keep_codes and self._calls >= _WORTH_KEEPING:
+            self._kept = self._kept or encode_panels(self._vectors, self.rows, self._centre)
             yield self._kept, True
         elif query_count < _WORTH_ENCODING:
             yield plain_rows(self.rows), True
@@ -118,10 +122,6 @@ class Scanner:
                 rows = self.rows[start : start + size]
                 last = start + size >= len(self.rows)
                 yield encode_panels(self._vectors, rows, self._centre), last
-
-    @cached_property
-    def _kept(self) -> Struct:
-        return encode_panels(self._vectors, self.rows, self._centre)
 
 
 @kernel

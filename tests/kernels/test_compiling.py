@@ -1,0 +1,86 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.spatial import KDTree
+
+import sid_index
+from sid_index.kernels.cpu import supported_instructions
+from sid_index.kernels.threads import for_chunks, serial_blas, thread_count, using_threads
+
+DECODE = """
+import numpy as np
+from sid_index.search.vectors import Vectors
+book = np.arange(256, dtype=np.float32).reshape(1, 256, 1)
+print(Vectors(np.uint8([[7]]), book).take(np.array([0])).item())
+"""
+
+
+def python(*arguments, **environment):
+    command, environment = [sys.executable, *map(str, arguments)], os.environ | environment
+    return subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+
+
+@pytest.mark.parametrize("instructions", supported_instructions())
+def test_every_instruction_set_finds_the_true_neighbours(instructions, tmp_path):
+    points = np.random.default_rng(0).standard_normal((3200, 13), np.float32)
+    tree, queries = KDTree(points[200:]), points[:200]
+    links = tree.query(tree.data, 33)[1][:, 1:].astype(np.int32)
+    np.savez(tmp_path / "in.npz", rows=points[200:], queries=queries, links=links)
+    script = Path(__file__).with_name("search_with_every_code.py")
+    python(script, tmp_path / "in.npz", tmp_path / "out.npz", SID_INDEX_INSTRUCTIONS=instructions)
+
+    found, truth = dict(np.load(tmp_path / "out.npz")), tree.query(queries, 10)[1]
+    np.testing.assert_array_equal(found.pop("scan"), truth)
+    for shape, rows in found.items():
+        recall = (rows[:, :, None] == truth[:, None]).any(axis=2).mean()
+        assert recall > (0.93 if shape.startswith("2") else 0.97), shape
+
+
+def test_importing_loads_no_compiler():
+    listed = python("-c", "import sys, sid_index; print(*sys.modules)").stdout.split()
+    assert "numba" not in listed
+
+
+@pytest.fixture
+def installed(tmp_path):
+    source, skipped = Path(sid_index.__file__).parent, shutil.ignore_patterns("__pycache__")
+    return shutil.copytree(source, tmp_path / "sid_index", ignore=skipped)
+
+
+def test_kernels_are_cached_until_a_helper_in_another_file_changes(installed):
+    def compiles():
+        return "compiling" in python("-c", DECODE, PYTHONPATH=str(installed.parent)).stderr
+
+    assert compiles()
+    assert not compiles()
+    with (installed / "kernels/memory.py").open("a") as helper:
+        helper.write("# edited\n")
+    assert compiles()
+
+
+def test_kernels_run_where_no_cache_can_be_written(installed):
+    # A file in a folder's place stops even the root user.
+    for name in ("search/__pycache__", "blocked"):
+        (installed / name).touch()
+    blocked = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), f"{installed}/blocked")
+    assert python("-c", DECODE, PYTHONPATH=str(installed.parent), **blocked).stdout == "7.0\n"
+
+
+def test_every_chunk_runs_once_and_an_error_reaches_the_caller():
+    done = []
+    with using_threads(3):
+        for_chunks(lambda start, stop: done.extend(range(start, stop)), 1003, 10)
+        with pytest.raises(ZeroDivisionError):
+            for_chunks(lambda start, _: 1 // (start - 500), 1003, 10)
+    assert sorted(done) == list(range(1003))
+
+
+def test_limiting_blas_leaves_our_own_threads():
+    before = thread_count()
+    with serial_blas():
+        assert thread_count() == before

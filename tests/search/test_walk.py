@@ -1,0 +1,73 @@
+from functools import cache
+
+import numpy as np
+import pytest
+from scipy.sparse import csgraph, csr_array
+from scipy.spatial.distance import cdist
+
+from sid_index.calibration.fitting import Needs
+from sid_index.calibration.sampling import Sample
+from sid_index.search import building
+from sid_index.search.effort import Effort, Rule
+from sid_index.search.vectors import Vectors
+from sid_index.search.walk import BUDGET, ESTIMATES, REASON, Walk
+
+POINTS = np.random.default_rng(0).standard_normal((8500, 24), np.float32)
+ROWS, QUERIES, NODES = POINTS[:8000], POINTS[8000:], np.arange(8000, dtype=np.int32)
+SQUARES = cdist(QUERIES, ROWS, "sqeuclidean")
+
+
+@cache
+def graph():
+    return building.new_graph(Vectors.copy_of(ROWS), NODES, None, np.random.default_rng(0))
+
+
+def recall_of(rows, squares=SQUARES):
+    k = rows.shape[1]
+    return (np.take_along_axis(squares, rows, 1) <= np.sort(squares)[:, k - 1 : k]).mean()
+
+
+@pytest.mark.parametrize("k", [1, 10, 60])
+@pytest.mark.parametrize("ratio", [0.95, 1.05, 1.2])
+def test_one_trace_predicts_the_recall_of_every_effort(k, ratio):
+    effort = Effort((ratio,), 0.05, Rule(lean=0.02, surprises=(-3, 1)))
+    trace = Sample.outside(QUERIES).traced(graph(), NODES, (k,))
+    predicted = Needs.of_all(trace, k).recalls(effort).mean()
+    assert recall_of(Walk(graph(), k, effort).run(QUERIES).rows) == pytest.approx(
+        predicted, abs=0.004
+    )
+
+
+def test_a_query_gets_the_same_exact_distances_alone_and_in_a_batch():
+    walk = Walk(graph(), 10, Effort((1.1,), 0.05))
+    together = walk.run(QUERIES)
+    alone = np.concatenate([walk.run(query).rows for query in QUERIES[:, None]])
+    np.testing.assert_array_equal(alone, together.rows)
+    np.testing.assert_allclose(together.costs, np.take_along_axis(SQUARES, alone, 1), rtol=1e-5)
+
+
+def test_only_allowed_rows_are_returned():
+    allowed = np.random.default_rng(1).random(len(ROWS)) < 0.2
+    rows = Walk(graph(), 10, Effort((1.2,), 0.1), allowed).run(QUERIES).rows
+    assert allowed[rows].all()
+    assert recall_of(rows, np.where(allowed, SQUARES, np.inf)) > 0.99
+
+
+def test_a_stored_query_never_finds_itself():
+    rows = Walk(graph(), 5, Effort((1.1,), 0.05)).run(ROWS[:200], NODES[:200]).rows
+    assert (rows != NODES[:200, None]).all()
+
+
+def test_a_budget_ends_a_walk():
+    notes = Walk(graph(), 10, Effort((9.0,), 0.05), budget=500).run(QUERIES).notes
+    assert (notes[:, REASON] == BUDGET).all()
+    assert notes[:, ESTIMATES].max() <= 500 + 32
+
+
+def test_unreachable_rows_are_those_that_scipy_cannot_reach():
+    links = np.random.default_rng(2).integers(-1, 2000, (2000, 2)).astype(np.int32)
+    sources, slots = np.nonzero(links >= 0)
+    edges = csr_array((np.ones(len(sources)), (sources, links[sources, slots])), (2000, 2000))
+    reached = csgraph.breadth_first_order(edges, 0, return_predecessors=False)
+    expected = np.setdiff1d(np.arange(2000), reached)
+    np.testing.assert_array_equal(building.unreachable_rows(links, 0), expected)
