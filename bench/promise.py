@@ -24,7 +24,10 @@ def targets(data: DataSet) -> Iterator[Case]:
             audit = index.audit(data.queries, k, recall=recall)
             yield f"k={k}, {recall}: mean", audit.recall
             yield f"k={k}, {recall}: lowest partition", np.nanmin(audit.by_partition)
-    yield "k=10, 0.95: hardest fifth", index.audit(data.queries).by_query[data.hardest_fifth()].mean()
+    yield (
+        "k=10, 0.95: hardest fifth",
+        index.audit(data.queries).by_query[data.hardest_fifth()].mean(),
+    )
     index.calibrate(data.queries[:SAMPLE])
     audit = index.audit(data.queries[SAMPLE:])
     yield "k=10, 0.95, with queries=: mean", audit.recall

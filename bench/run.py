@@ -56,7 +56,9 @@ def on_two_threads(search: peers.Search) -> peers.Search:
 
 
 def measure(data: DataSet, count: int, repeats: int) -> tuple[Curves, Row, Row]:
-    host, symphony, hnswlib = (f(data) for f in (peers.faiss_hnsw, peers.symphony, peers.hnswlib_hnsw))
+    host, symphony, hnswlib = (
+        f(data) for f in (peers.faiss_hnsw, peers.symphony, peers.hnswlib_hnsw)
+    )
     indexes = [sid_index.augment(peers.faiss_file(data), partitions=n) for n in (1, 5)]
     one, five = map(at_target, indexes)
     threads = faiss.omp_get_max_threads()

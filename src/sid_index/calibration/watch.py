@@ -39,7 +39,12 @@ class Watch:
     """The effort for one k and one recall."""
 
     def __init__(self, usual_effort: Effort, usual: Floats, k: int, recall: float) -> None:
-        self.usual_effort, self._drift, self._k, self._recall = usual_effort, Drift(usual), k, recall
+        self.usual_effort, self._drift, self._k, self._recall = (
+            usual_effort,
+            Drift(usual),
+            k,
+            recall,
+        )
         self._kind = _Kind(np.zeros_like(usual[0]), usual_effort, settled=True)
         self._kinds = [self._kind]
         self._enough = int(np.clip(40 / (1 - recall) / np.sqrt(k), 128, 2000))

@@ -193,6 +193,19 @@ def prefetch_links(graph: Record, row: int) -> None:
 
 
 @inline
+def foresee(lane: Record, graph: Record) -> None:
+    """Start to fetch what the next two steps need, if this one finds nothing better."""
+    pool, codes, width = lane.pool, graph.codes, coder_at(graph.coder).width
+    upcoming = first_waiting(pool, lane.cursor)
+    if upcoming < lane.size:
+        prefetch_links(graph, row_of(pool[upcoming + 1]))
+        links = ahead(graph.links, row_of(pool[upcoming]) * DEGREE)
+        for offset in range(0, width, LINE):
+            for at in range(DEGREE):
+                prefetch(ahead(codes, min(np.int64(links[at]), graph.count) * width + offset))
+
+
+@inline
 def settle(lane: Record, graph: Record) -> None:
     """Read from the best rows so far how hard the query is, and how unusually far from them."""
     pool, hardness, radius = lane.pool, 0, 0

@@ -42,6 +42,7 @@ from sid_index.search.steps import (
     admit,
     begin,
     descend,
+    foresee,
     is_full,
     lane_at,
     lane_bytes,
@@ -195,6 +196,8 @@ def _take_turns(plan: Record, memory: Pointer, size: int, lanes: int, asked: Any
         if before.phase == _EXPANDING:  # its links have had a turn to arrive
             visit(before, graph, before.expanding)
             before.phase = _SCORING
+            if lanes == 1:  # it has no other walk to take turns with
+                foresee(before, graph)
     return gave_up
 
 
