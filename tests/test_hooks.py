@@ -67,19 +67,34 @@ def test_a_broken_estimator_is_named_by_augment_and_cannot_alter_the_index(offer
         sid_index.build(POINTS, "Flat", estimator="broken")
 
 
-def test_registering_again_replaces_a_plugin_as_when_a_notebook_cell_is_rerun():
-    for value in (1, 2):
+class Level:
+    def __init__(self, name, value):
+        self.offered = {name: lambda near: np.full(len(near), value)}
 
-        class Level:
-            @sid_index.hookimpl
-            def sid_index_estimators(self, *, value=value):
-                return {"level": lambda near: np.full(len(near), value)}
+    @sid_index.hookimpl
+    def sid_index_estimators(self):
+        return self.offered
 
-        sid_index.register(plugin := Level())
-        assert (sid_index.estimate(POINTS, "level") == value).all()
-    assert sid_index.estimators()["level"].plugin == "Level"
-    sid_index.unregister(plugin)
+
+def test_the_latest_plugin_wins_a_name_and_spares_others_of_its_class():
+    plugins = [Level("other", 0), Level("level", 1), Level("level", 2)]
+    for plugin in [*plugins, plugins[-1]]:
+        sid_index.register(plugin)
+    found = sid_index.estimate(POINTS, ["other", "level"])
+    names = [sid_index.estimators()[name].plugin for name in found]
+    for plugin in plugins:
+        sid_index.unregister(plugin)
+    assert [values[0] for values in found.values()] == [0, 2]
+    assert names == ["Level", "Level 3"]
     assert "level" not in sid_index.estimators()
+
+
+def test_a_plugin_replaces_the_one_whose_name_it_is_given():
+    sid_index.register(Level("old", 1), "mine")
+    sid_index.register(plugin := Level("new", 2), "mine")
+    found = set(sid_index.estimators())
+    sid_index.unregister(plugin)
+    assert found & {"old", "new"} == {"new"}
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
+from itertools import chain, count
 from typing import Any, TypeVar
 
 import pluggy
@@ -122,9 +123,17 @@ def _add(manager: pluggy.PluginManager, plugin: object, name: str) -> None:
 def register(plugin: object, name: str | None = None) -> None:
     """Add a module or object whose functions are marked with `hookimpl`.
 
-    It replaces any plugin of the same name, which by default is the module's or the class's.
+    Given a `name`, it replaces the plugin of that name. Without, it is named after its module
+    or class.
     """
-    _add(_manager(), plugin, name or str(getattr(plugin, "__name__", type(plugin).__name__)))
+    manager = _manager()
+    _add(manager, plugin, name or manager.get_name(plugin) or _free_name(manager, plugin))
+
+
+def _free_name(manager: pluggy.PluginManager, plugin: object) -> str:
+    plain = str(getattr(plugin, "__name__", type(plugin).__name__))
+    names = chain([plain], (f"{plain} {number}" for number in count(2)))
+    return next(name for name in names if not manager.has_plugin(name))
 
 
 def unregister(plugin: object) -> None:

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
 
 from sid_index.calibration.cells import Cells, Ids
 from sid_index.calibration.neighbours import Neighbours, fitted_effort, neighbours_of
 from sid_index.calibration.sampling import Sample, scan_cost, walk_cost, without_own
+from sid_index.kernels.threads import serial_blas
 from sid_index.search.building import new_graph
 from sid_index.search.vectors import Floats, Vectors, block_slices
 from sid_index.search.walk import Walk
@@ -36,7 +36,7 @@ def find_neighbours(
     asked = rows if stored else np.arange(len(centres))
     if recall >= 1 or len(asked) < _FEW_QUERIES or 20 * k > len(rows):
         return neighbours_of(vectors, rows, k, None, queries)
-    with threadpool_limits(1, "blas"):  # our own threads already use the cores
+    with serial_blas():
         cells = Cells(vectors, rows, rng)
         plan = cells.plan(centres, asked, k + stored, recall, rng)
         each = scan_cost(int(plan.scanned), vectors.dim) / _BATCH_GAIN
