@@ -120,12 +120,12 @@ def compare_filters(kind, index, rows, queries, share):
         rounds = [[seconds(each, search, queries, size) for search in (ours, theirs)] for _ in "ab"]
         report(f"filter {share:.2%}, {what}", *np.min(rounds, axis=0), len(queries), note)
     if isinstance(kind, Faiss):
-        few = queries[:40]
-        new = [kind.searcher(index, make_filter()) for _ in few]
-        time_of_ours = seconds(each, lambda query: new.pop()(query), few)
-        report(
-            f"filter {share:.2%}, a new one each call", time_of_ours, seconds(each, theirs, few), 40
-        )
+        rounds = []
+        for few in np.split(queries, 4):
+            new = [kind.searcher(index, make_filter()) for _ in few]
+            ours_took = sum(seconds(search, q[None]) for search, q in zip(new, few, strict=True))
+            rounds.append((ours_took, seconds(each, theirs, few)))
+        report(f"filter {share:.2%}, a new one each call", *np.sum(rounds, axis=0), len(queries))
 
 
 def compare_loading(kind, index):

@@ -111,6 +111,17 @@ def test_a_host_after_removals_searches_as_well_as_a_fresh_one(share):
     assert ours >= theirs - 0.01
 
 
+def test_a_host_for_uneven_inner_products_searches_as_well_as_a_fresh_one():
+    rng = np.random.default_rng(0)
+    rows = rng.standard_normal((2500, DIM), np.float32) * 0.03 + ROWS[:2500]
+    rows *= rng.lognormal(0, 0.3, (2500, 1)).astype(np.float32)
+    index = sid_index.build(rows, metric="ip")
+    index.remove_ids(np.arange(100))
+    hosts, ids = (index.to_host(), faiss_host("HNSW16,Flat", "ip", rows[100:])), np.arange(2400)
+    ours, theirs = (judged(found(h, QUERIES, 10), QUERIES, rows[100:], ids, "ip") for h in hosts)
+    assert ours >= theirs - 0.01
+
+
 def test_effort_settings_are_told_once_and_kept_for_the_host():
     index = built("HNSW16,Flat")
     before = index.search(QUERIES, 10)

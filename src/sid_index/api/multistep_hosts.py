@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.checks import as_floats
+from sid_index.index.faiss_dialect import FaissBinaryIndex
 
 Floats = NDArray[np.floating[Any]]
 Bound = Callable[[Floats], Floats]  # from the host's scores to lower bounds
@@ -90,7 +91,7 @@ def _one_vector(query: Any, dim: int | None) -> NDArray[np.float32]:
 class _Faiss:
     def __init__(self, index: Any) -> None:
         self._index, self._augmented = index, _takes_recall(index.search)
-        self._binary = isinstance(index, faiss.IndexBinary)
+        self._binary = isinstance(index, faiss.IndexBinary | FaissBinaryIndex)
 
     def size(self) -> int:
         return self._index.ntotal

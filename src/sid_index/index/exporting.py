@@ -5,6 +5,7 @@ import numpy as np
 from sid_index.hosts.contents import Blueprint, Contents
 from sid_index.index.changes import links_among
 from sid_index.index.state import LIVE, REMOVED, State
+from sid_index.search.estimates import LIFTED
 
 
 def contents_of(
@@ -15,7 +16,15 @@ def contents_of(
     kept = np.flatnonzero(is_kept)
     vectors = state.vectors if is_kept.all() else state.vectors.subset(kept)
     live = state.status[kept] == LIVE
-    wants_links = with_links and "M" in blueprint.settings and not blueprint.graph and len(kept) > 0
+    wants_links = with_links and not blueprint.graph and _links_serve(state, blueprint, len(kept))
     links = links_among(state, kept) if wants_links else None
     metric, labels = state.settings.metric, state.labels[kept]
     return Contents(vectors, metric, labels, None if live.all() else live, links, blueprint)
+
+
+def _links_serve(state: State, blueprint: Blueprint, kept: int) -> bool:
+    """Whether our links make as good a host as its own `add` would, which takes far longer."""
+    if state.graph is None or "M" not in blueprint.settings:
+        return False
+    # Links for uneven inner products suit only our walk, and detours bridge only so many gaps.
+    return state.graph.form != LIFTED and kept >= len(state.labels) / 2

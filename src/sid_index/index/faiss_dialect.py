@@ -40,7 +40,7 @@ class FaissIndex(FaissChanges):
 
         Of `params`, only the selector counts. Places that stay empty have the id -1.
         """
-        labels, costs = self._search(x, k, recall, params and self._selection(params))
+        labels, costs = self._search(x, k, recall, self._selection(params))
         if costs.size and costs.item(-1) == math.inf:  # all queries run short together
             np.minimum(costs, _FARTHEST, out=costs)
         if self._by_product:
@@ -64,7 +64,7 @@ class FaissIndex(FaissChanges):
         search = partial(
             self._search_stored,
             recall=None if recall is None else as_recall(recall),
-            only=params and self._selection(params),
+            only=self._selection(params),
         )
         sign, queries = -1 if self._by_product else 1, self._codec.to_stored(x, "the queries")
         limit = min(max(sign * float(thresh), -float(_FARTHEST)), float(_FARTHEST))
@@ -118,6 +118,8 @@ class FaissIndex(FaissChanges):
         return chosen
 
     def _selection(self, params: Any) -> Selection | None:
+        if params is None:
+            return None
         if not self._told_of_effort:
             for name, usual in _EFFORTS.items():
                 if getattr(params, name, usual) != usual:
@@ -142,7 +144,7 @@ class FaissBinaryIndex(FaissIndex):
         D: Array | None = None,
         I: Array | None = None,  # noqa: E741
     ) -> tuple[Array, Labels]:
-        labels, costs = self._search(x, k, recall, params and self._selection(params))
+        labels, costs = self._search(x, k, recall, self._selection(params))
         distances = np.minimum(costs, np.float64(2**31 - 1)).astype(np.int32)
         return _into(D, distances), _into(I, labels)
 

@@ -51,8 +51,8 @@ def filtered(core: Core, queries: Floats, k: int, recall: float | None, only: Se
     state = core.state
     view = _view_of(state, only)
 
-    def search(queries: Floats, depth: float, allowance: int) -> Found:
-        if not _is_worth_fetching(depth, k * allowance, len(queries), state, only):
+    def search(queries: Floats, depth: float, is_retry: bool) -> Found:
+        if not _is_worth_fetching(depth, k, len(queries), state, only, is_retry):
             if only.key is None:
                 return core.search(queries, k, recall, only.admits)
             view.core = view.core or _core_within(state, only.admits)
@@ -60,14 +60,16 @@ def filtered(core: Core, queries: Floats, k: int, recall: float | None, only: Se
         fetched = core.search(queries, _DEPTHS[bisect_left(_DEPTHS, depth)], recall)
         labels, costs, short = _first_passing(*fetched, k, only.admits)
         if len(short):
-            labels[short], costs[short] = search(queries[short], 3 * depth, 3 * _CHEAP_DEPTH)
+            labels[short], costs[short] = search(queries[short], 3 * depth, True)
         return labels, costs
 
     spare = 2 * math.sqrt(k * (1 - view.share))  # two standard deviations of the number that pass
-    return search(queries, (k + spare) / max(view.share, 1e-9), _CHEAP_DEPTH)
+    return search(queries, (k + spare) / max(view.share, 1e-9), False)
 
 
-def _is_worth_fetching(depth: float, cheap: int, count: int, state: State, only: Selection) -> bool:
+def _is_worth_fetching(
+    depth: float, k: int, count: int, state: State, only: Selection, is_retry: bool
+) -> bool:
     """A remembered view does not count, so that the same call always gets the same answer."""
     rows = state.live_count
     if depth > min(_DEPTHS[-1], rows / 4):
@@ -76,8 +78,9 @@ def _is_worth_fetching(depth: float, cheap: int, count: int, state: State, only:
     if state.table is not None and depth <= state.table.ks[-1]:
         cost = min(cost, depth * _WALK_COST)
     testing_all = _PLAN_COST + rows * (only.cost + _MASK_COST)
-    if only.key is not None:
+    if only.key is not None and not is_retry:
         testing_all /= _EXPECTED_USES
+    cheap = k * _CHEAP_DEPTH * (3 if is_retry else 1)
     return depth <= min(cheap, rows / 100) or count * (cost + depth * only.cost) < testing_all
 
 
@@ -98,12 +101,15 @@ def _first_passing(
 
 def _view_of(state: State, only: Selection) -> _View:
     if only.key is None:
-        return _View(_passing_share(state, only.admits))
+        return _View(_passing_share(state, only))
     views = state.plans.setdefault(_View, {})
-    view = views.pop(only.key, None) or _View(_passing_share(state, only.admits))
+    view = views.pop(only.key, None) or _View(_passing_share(state, only))
     views[only.key] = view  # now the most recent
-    for key in list(views)[:-_MOST_VIEWS]:
-        views.pop(key, None)
+    held = 0.0  # a view may keep a byte for each component of its rows
+    for age, (key, each) in enumerate(reversed(views.copy().items())):
+        held += each.share if each.core else 0
+        if age >= _MOST_VIEWS or held > 1:
+            views.pop(key, None)
     return view
 
 
@@ -113,13 +119,13 @@ def _core_within(state: State, admits: Filter) -> Core:
     return Core(replace(state, status=status))
 
 
-def _passing_share(state: State, admits: Filter) -> float:
-    """From a sample of the live labels, which grows while few pass."""
-    passed = 0
-    for start, stop in _SAMPLES if state.live_count else ():
+def _passing_share(state: State, only: Selection) -> float:
+    """From a sample of the live labels, which for a slow filter grows only while few pass."""
+    passed, samples = 0, _SAMPLES if only.cost >= PYTHON_COST else [(0, len(_SPREAD))]
+    for start, stop in samples if state.live_count else ():
         rows = (_SPREAD[start:stop] * state.live_count).astype(np.int64)
         labels = state.labels[rows if state.live is None else state.live_rows[rows]]
-        passed += int(np.count_nonzero(admits(labels)))
+        passed += int(np.count_nonzero(only.admits(labels)))
         if passed >= _ENOUGH_PASSED:
             return passed / stop
     return passed / len(_SPREAD)

@@ -1,12 +1,10 @@
 """Taking pending rows into a state: their neighbours, structural ID, codes and links."""
 
 from dataclasses import replace
-from functools import cache
 from typing import NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
-from threadpoolctl import ThreadpoolController
 
 from sid_index.calibration.neighbours import Neighbours, neighbours_of
 from sid_index.dimension.estimation import run_estimator
@@ -14,7 +12,7 @@ from sid_index.dimension.neighbourhood import Neighbourhood
 from sid_index.index.fitting import NEIGHBOURS, traits_of
 from sid_index.index.state import State
 from sid_index.kernels.memory import aligned_copy, extended
-from sid_index.kernels.threads import thread_count, using_threads
+from sid_index.kernels.threads import serial_blas
 from sid_index.search import building
 from sid_index.search.estimates import EUCLIDEAN, LIFTED
 from sid_index.search.graph import Graph
@@ -31,17 +29,9 @@ class _NeedsEveryPoint(BaseException):
     """An estimator asked for the stored points' own neighbours. Plugins must not catch this."""
 
 
+@serial_blas()
 def absorbed(state: State) -> State:
     """Take in the pending rows, a group at a time."""
-    # Waking BLAS's threads for a small group takes longer than all the rest.
-    with using_threads(thread_count()), _libraries().limit(limits=1, user_api="blas"):
-        return _absorbed(state)
-
-
-_libraries = cache(ThreadpoolController)  # finding them takes milliseconds
-
-
-def _absorbed(state: State) -> State:
     graph, first = state.graph, len(state.heads)
     if graph is not None and state.pending > _IN_PLACE * first:
         links = aligned_copy(graph.links, state.pending + first // 4)
