@@ -7,6 +7,7 @@ from hosts.samples import faiss_host, ids_for
 from index.scenes import QUERIES, ROWS, costs_of, found, judged, sheet
 
 import sid_index
+from sid_index.api.multistep_hosts import CandidateSource
 
 FACTORIES = [
     *("Flat", "HNSW16,Flat", "IDMap,HNSW8,Flat", "IDMap2,Flat"),
@@ -122,6 +123,8 @@ def test_binary_indexes_answer_in_hamming_distance(factory):
     np.testing.assert_array_equal(
         index.range_search(queries, 25, recall=1)[0], exact.range_search(queries, 25)[0]
     )
+    stream = CandidateSource(index, None).stream(queries[0], thorough=True)
+    assert next(stream)[1] == pytest.approx(truth[0, 0], rel=1e-4)
     back = index.to_host()
     assert type(back) is type(host)
     assert (back.search(queries, 10)[0] <= truth[:, -1:]).mean() >= 0.9

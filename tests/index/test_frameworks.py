@@ -107,5 +107,6 @@ def test_llama_index_deletes_through_an_id_map(tmp_path):
     assert nearest(store, 149) == "n149"
     store.persist(str(tmp_path / "store"))
     assert np.isin([5, 7], faiss.vector_to_array(store.client.id_map)).tolist() == [False, True]
-    with pytest.raises(RuntimeError, match="LlamaIndex"):
-        store.add(nodes([200]))
+    store.add(nodes([200, 201]))
+    assert [nearest(store, n) for n in (148, 149, 200, 201)] == ["n148", "n149", "n200", "n201"]
+    assert store.client.ntotal == 150

@@ -1,5 +1,6 @@
 """What lets an augmented index pass for a FAISS object: its attributes and its pointer."""
 
+import sys
 import weakref
 from typing import Any
 
@@ -49,6 +50,11 @@ def _part_of_copy(name: str) -> property:
     return property(lambda index: getattr(index._lent_host(), name), doc="Of a plain copy.")
 
 
+def calling_module() -> str:
+    """The module that called a method. A framework's call looks like any other but for this."""
+    return str(sys._getframe(2).f_globals.get("__name__"))
+
+
 class FaissLike(Index):
     is_trained = True
     verbose = False
@@ -74,7 +80,11 @@ class FaissLike(Index):
 
     @property
     def ntotal(self) -> int:
-        return self._core.state.live_count
+        state = self._core.state
+        # LlamaIndex takes this for the next free id, which after a deletion it would not be.
+        if self._blueprint.requires_ids and calling_module().startswith("llama_index"):
+            return int(state.labels.max(initial=-1)) + 1
+        return state.live_count
 
     @property
     def metric_type(self) -> int:

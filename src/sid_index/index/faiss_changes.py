@@ -1,6 +1,5 @@
 """FAISS's methods that change an index."""
 
-import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +12,7 @@ from sid_index.hosts.ids import as_labels
 from sid_index.hosts.reading import codec_for, read_host
 from sid_index.index.changes import with_rows, with_status
 from sid_index.index.exporting import contents_of
-from sid_index.index.faiss_attributes import FaissLike
+from sid_index.index.faiss_attributes import FaissLike, calling_module
 from sid_index.index.labels import Places, renumbered
 from sid_index.index.selectors import selection_of
 from sid_index.index.state import REMOVED, State
@@ -41,17 +40,12 @@ class FaissChanges(FaissLike):
             )
         vectors = self._encoded(x)
         labels = as_labels(ids, len(vectors))
-        if _caller().startswith("llama_index") and len(self._find(self._core.state, labels)[0]):
-            raise RuntimeError(
-                f"LlamaIndex is giving a new node the id {labels[0]}, which another node still has "
-                "after a deletion, so queries would mix them up. Add the nodes to a new store."
-            )
         self._append(vectors, lambda _: labels)
 
     def remove_ids(self, x: Any) -> int:
         """Remove by an array of ids or a selector, and return how many vectors went."""
         # LangChain renumbers its documents after a removal, whatever the index does with its ids.
-        for_langchain = _caller().startswith("langchain")
+        for_langchain = calling_module().startswith("langchain")
         removed = 0
 
         def change(state: State) -> State:
@@ -127,8 +121,3 @@ class FaissChanges(FaissLike):
         if isinstance(x, faiss.IDSelector):
             return state.live_rows[selection_of(x).admits(state.labels[state.live_rows])]
         return np.unique(self._find(state, as_labels(x))[1])
-
-
-def _caller() -> str:
-    """The module that called a method. A framework's call looks like any other but for this."""
-    return str(sys._getframe(2).f_globals.get("__name__"))
