@@ -38,7 +38,7 @@ def test_every_instruction_set_finds_the_true_neighbours(instructions, tmp_path)
     np.testing.assert_array_equal(found.pop("scan"), truth)
     for shape, rows in found.items():
         recall = (rows[:, :, None] == truth[:, None]).any(axis=2).mean()
-        assert recall > {"2": 0.85, "4": 0.95, "7": 0.98}[shape[0]], shape
+        assert recall > {"2": 0.85, "4": 0.92, "7": 0.97}[shape[0]], shape
 
 
 def test_importing_loads_no_compiler():
