@@ -112,10 +112,13 @@ def test_scale_and_offset_do_not_matter(scale, offset):
     assert_walks_at_target(sid_index.build(rows, "Flat"), queries, rows)
 
 
-@pytest.mark.parametrize("k", [10, 100])
-def test_inner_products_with_uneven_norms(k):
-    rows = ROWS * np.random.default_rng(5).lognormal(0, 0.4, (COUNT, 1)).astype(np.float32)
-    assert_walks_at_target(sid_index.build(rows, "Flat", metric="ip"), QUERIES, rows, k, "ip")
+@pytest.mark.parametrize("factory", ["Flat", "HNSW16,Flat"])
+def test_inner_products_with_uneven_norms_before_and_after_growth(factory):
+    rows = ROWS * np.random.default_rng(5).uniform(0.3, 1.5, (COUNT, 1)).astype(np.float32)
+    index = sid_index.build(rows[:22_000], factory, metric="ip")
+    assert_walks_at_target(index, QUERIES, rows[:22_000], 100, "ip")
+    index.add(rows[22_000:])
+    assert_walks_at_target(index, QUERIES, rows, 10, "ip")
 
 
 def test_zero_rows_and_copies_are_worked_around_and_named():

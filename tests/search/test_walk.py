@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -62,6 +63,16 @@ def test_a_budget_ends_a_walk():
     notes = Walk(graph(), 10, Effort((9.0,), 0.05), budget=500).run(QUERIES).notes
     assert (notes[:, REASON] == BUDGET).all()
     assert notes[:, ESTIMATES].max() <= 500 + 32
+
+
+def test_neighbours_to_which_nothing_leads_are_joined():
+    links = graph().links.copy()
+    partners = cdist(ROWS[:300], ROWS[:300]).argsort()[:, 1]
+    links[links < 300] = -1
+    cut_off = replace(graph(), links=links)
+    building.rewire(cut_off, NODES, links.copy())
+    gaps = np.linalg.norm(ROWS[links[:300, 0]] - ROWS[:300], axis=1)
+    assert (gaps <= np.linalg.norm(ROWS[partners] - ROWS[:300], axis=1) + 1e-5).all()
 
 
 def test_unreachable_rows_are_those_that_scipy_cannot_reach():

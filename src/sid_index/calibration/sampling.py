@@ -20,7 +20,7 @@ def scan_cost(count: int, dim: int, k: int = 0) -> float:
 
 def walk_cost(graph: Graph, estimates: float) -> float:
     """The same for a walk that makes so many estimates."""
-    return 1500 + estimates * (6 + graph.coder.width / 16)
+    return 1500 + estimates * (6 + graph.coder.width / 16 + estimates / 2000)
 
 
 def without_own(found: Found, own_rows: NDArray[Any]) -> Found:
@@ -61,7 +61,7 @@ class Sample:
         """Trace as deep as a walk could still beat a scan. Copies of a row count as one."""
         scanner = Scanner(graph.vectors, nodes, by_product=graph.form != EUCLIDEAN)
         truth, _ = without_own(scanner.search(self.queries, max(ks) + 1), self.own_rows)
-        affordable = scan_cost(len(nodes), graph.vectors.dim) / walk_cost(graph, 10_000) * 500
+        affordable = scan_cost(len(nodes), graph.vectors.dim) / walk_cost(graph, 10_000) * 700
         deepest = 4 * max(ks) + int(np.clip(affordable, 128, 2048))
         graph = replace(graph, vectors=graph.vectors.first(len(graph.codes)))
         return trace(graph, self.queries, self.own_rows, truth, ks, deepest, from_own_row)

@@ -14,7 +14,7 @@ from sid_index.index.growth import absorbed
 from sid_index.index.state import LIVE, REMOVED, State
 from sid_index.kernels.memory import aligned, extended
 from sid_index.search.building import slices_of
-from sid_index.search.estimates import EUCLIDEAN, SPHERE
+from sid_index.search.estimates import EUCLIDEAN, LIFTED, SPHERE
 from sid_index.search.graph import DEGREE
 from sid_index.search.linking import Links, choose_links
 from sid_index.search.twins import twin_chain
@@ -72,8 +72,12 @@ def refitted(state: State) -> State:
     whole = len(kept) == len(state.status)
     vectors = state.vectors if whole else state.vectors.subset(kept)
     # A graph is worth keeping if it has most of the rows, and so has links for those that remain.
-    links = None
-    if state.graph is not None and state.pending <= len(state.heads) / 2 < len(kept):
+    links, graph = None, state.graph
+    if (
+        graph is not None
+        and graph.form != LIFTED
+        and state.pending <= len(state.heads) / 2 < len(kept)
+    ):
         links = links_among(absorbed(state), kept)
     return fit(
         state.settings, vectors, state.labels[kept], state.status[kept], links, state.queries

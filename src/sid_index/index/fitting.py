@@ -19,6 +19,7 @@ from sid_index.search import building
 from sid_index.search.estimates import EUCLIDEAN, LIFTED, SPHERE
 from sid_index.search.graph import RADIUS_ONE, RADIUS_STEPS, Graph
 from sid_index.search.linking import Links, link_back
+from sid_index.search.outwards import link_outwards
 from sid_index.search.steps import SETTLED
 from sid_index.search.twins import distinct_rows, first_copies, twin_chain
 from sid_index.search.vectors import Floats, Vectors, block_slices
@@ -51,15 +52,15 @@ def fit(
         if wants_graph(len(nodes), vectors.dim):
             if links is not None:
                 health = replace(health, unreachable=_count_unreachable(links, rng))
-                links = None if form == LIFTED else _between_heads(links, heads, nodes)
-            graph = building.new_graph(vectors, nodes, links, rng)
+                links = _between_heads(links, heads, nodes)
+            graph = building.new_graph(vectors, nodes, None if form == LIFTED else links, rng)
         values, radii = _measure(settings.estimator, vectors, heads, nodes, graph, rng)
         cuts, percentiles = (equal_cuts(values, n) for n in (settings.partitions, PERCENTILES))
         if graph is not None:
             radius = float(norms.max()) * (_HEADROOM if form == LIFTED else 1)
             graph = replace(graph, form=form, radius=radius, twins=twin_chain(heads))
             graph = replace(graph, traits=traits_of(graph, values, percentiles, radii))
-            health = replace(health, repaired=_finish_links(graph, nodes))
+            health = replace(health, repaired=_finish_links(graph, nodes, links))
     count = len(vectors)
     parts = heads, values, cuts, percentiles, graph, None, health, count, count
     return calibrated(State(settings, vectors, labels, status, *parts), queries)
@@ -163,10 +164,10 @@ def _self_search(
     return neighbours_of(vectors, nodes, k, walk)
 
 
-def _finish_links(graph: Graph, nodes: NDArray[np.int32]) -> int:
+def _finish_links(graph: Graph, nodes: NDArray[np.int32], given: Links | None) -> int:
     with stage("Checking that every point can be found"):
         link_back(graph.vectors, graph.links, nodes)
         repaired = building.repair(graph, nodes) if graph.form != LIFTED else 0
     if graph.form == LIFTED:
-        building.link_by_product(replace(graph, twins=None), nodes)
+        link_outwards(graph, nodes, given)
     return repaired

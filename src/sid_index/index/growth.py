@@ -16,6 +16,7 @@ from sid_index.kernels.threads import serial_blas
 from sid_index.search import building
 from sid_index.search.estimates import EUCLIDEAN, LIFTED
 from sid_index.search.graph import Graph
+from sid_index.search.outwards import insert_outwards
 from sid_index.search.steps import SETTLED
 from sid_index.search.twins import first_copies, twin_chain
 from sid_index.search.vectors import Floats
@@ -38,12 +39,9 @@ def absorbed(state: State) -> State:
         state = replace(state, graph=replace(graph, links=links))
     while state.pending:
         state = _absorb_group(state, min(state.pending, building.GROUP))
-    if state.graph is not None and len(state.heads) > first:
+    if state.graph is not None and state.graph.form != LIFTED and len(state.heads) > first:
         new = first + np.flatnonzero(state.heads[first:] == np.arange(first, len(state.heads)))
-        if state.graph.form == LIFTED:
-            building.link_by_product(replace(state.graph, twins=None), new.astype(np.int32))
-        else:
-            building.repair(state.graph, new.astype(np.int32))
+        building.repair(state.graph, new.astype(np.int32))
     return state
 
 
@@ -101,7 +99,9 @@ def _absorb_group(state: State, count: int) -> State:
     traits = traits_of(state.graph, values, state.percentiles, radii[:, SETTLED - 1])
     graph = _lengthened(state, state.graph, state.graph.coder.encode(group), traits, heads != rows)
     if (new := heads == rows).any():
-        building.insert_group(graph, rows[new], ids[new])
+        near = building.with_peers(graph, rows[new], ids[new])
+        insert = insert_outwards if graph.form == LIFTED else building.insert_group
+        insert(replace(graph, vectors=state.vectors.first(len(state.heads))), rows[new], near)
     return replace(state, graph=graph)
 
 

@@ -36,7 +36,7 @@ class Health:
     zero_rows: int = 0
     unreachable: int = 0  # rows to which no path led in the host's graph
     repaired: int = 0  # rows that a short walk missed, and that got an extra link
-    uneven_norms: bool = False  # an inner product for which we built a graph of our own
+    uneven_norms: bool = False  # an inner product for which we added links of our own
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,7 +25,6 @@ Rows = NDArray[np.int32]
 
 GROUP = 1024  # rows that are inserted together see each other, in groups of this size
 _CANDIDATES, _PEERS = 32, 12  # of a new row: from the graph, and from its group
-_BY_PRODUCT = 12  # slots for links to the rows of largest inner product
 _REPAIRS = 4
 _OUTLIERS_PER_ROOT = 60
 
@@ -81,16 +80,14 @@ def _insert_all(graph: Graph, nodes: Rows, rng: np.random.Generator) -> None:
             so_far = replace(graph, entries=graph.entries.within(linked)) if done else None
             for part in slices_of(batch, graph.vectors):
                 rows = batch[part]
-                found = (
-                    _walk_to(so_far, rows, _CANDIDATES, 1.0) if so_far else peers_of(graph, rows)
-                )
+                found = walk_to(so_far, rows, _CANDIDATES, 1.0) if so_far else peers_of(graph, rows)
                 graph.links[rows] = choose_links(graph.vectors, rows, found, FORWARD * 2 // 3)
                 advance(len(rows))
             link_back(graph.vectors, graph.links, batch)
             linked[batch], done = True, done + len(batch)
 
 
-def _walk_to(graph: Graph, rows: Rows, k: int, ratio: float) -> Links:
+def walk_to(graph: Graph, rows: Rows, k: int, ratio: float) -> Links:
     """The k best rows that a short walk finds for each of some rows, themselves included."""
     walk = Walk(graph, k, Effort((ratio,), gate=0), budget=40 * max(k, _CANDIDATES))
     return walk.run(graph.vectors.take(rows)).rows.astype(np.int32)
@@ -102,9 +99,12 @@ def peers_of(graph: Graph, rows: Rows, count: int = _CANDIDATES) -> Links:
     return scanner.search(graph.vectors.take(rows), count + 1)[0].astype(np.int32)
 
 
-def insert_group(graph: Graph, rows: Rows, near: Links) -> None:
-    """Link up to GROUP new rows, given their nearest among the old ones."""
-    candidates = np.hstack([near, peers_of(graph, rows, _PEERS)])
+def with_peers(graph: Graph, rows: Rows, near: Links) -> Links:
+    """Candidates for up to GROUP new rows, given their nearest among the old ones."""
+    return np.hstack([near, peers_of(graph, rows, _PEERS)])
+
+
+def insert_group(graph: Graph, rows: Rows, candidates: Links) -> None:
     graph.links[rows] = choose_links(graph.vectors, rows, candidates, FORWARD * 2 // 3)
     link_back(graph.vectors, graph.links, rows)
 
@@ -148,7 +148,7 @@ def repair(graph: Graph, nodes: Rows) -> int:
         lost = [nodes[:0]]
         for part in slices_of(nodes, graph.vectors):
             rows = nodes[part]
-            found = _walk_to(graph, rows, SETTLED, 0.0)
+            found = walk_to(graph, rows, SETTLED, 0.0)
             stalled = found[:, attempt]
             missed = ~(found == rows[:, None]).any(axis=1) & (stalled >= 0)
             force_links(graph.links, stalled[missed], rows[missed])
@@ -156,20 +156,6 @@ def repair(graph: Graph, nodes: Rows) -> int:
         nodes = np.concatenate(lost)
         lost_at_first = lost_at_first or len(nodes)
     return lost_at_first
-
-
-def link_by_product(graph: Graph, nodes: Rows) -> None:
-    """Give each row links to the rows of largest inner product with it: short cuts outwards."""
-    with stage("Linking by inner product", len(nodes)) as advance:
-        for part in slices_of(nodes, graph.vectors):
-            rows = nodes[part]
-            near, far = graph.links[rows], _walk_to(graph, rows, _BY_PRODUCT + 4, 1.0)
-            known = (far[:, :, None] == near[:, None, :]).any(axis=2) | (far == rows[:, None])
-            kept = DEGREE - _BY_PRODUCT
-            merged = np.hstack([near[:, :kept], np.where(known, -1, far), near[:, kept:]])
-            order = np.argsort(merged < 0, axis=1, kind="stable")[:, :DEGREE]
-            graph.links[rows] = np.take_along_axis(merged, order, axis=1)
-            advance(len(rows))
 
 
 def unreachable_rows(links: Links, start: int) -> NDArray[np.int64]:
