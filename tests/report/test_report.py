@@ -68,7 +68,7 @@ def test_stand_ins_do_not_flatter_the_host():
     )
     assert stored.stand_ins and not real.stand_ins
     at_least_ef = [each.host.curve[0].overall.recall for each in (real, stored)]
-    assert at_least_ef[0] - 0.12 < at_least_ef[1] < at_least_ef[0] + 0.03
+    assert at_least_ef[1] == pytest.approx(at_least_ef[0], abs=0.04)
 
 
 def test_a_host_without_some_rows_still_finds_the_others():

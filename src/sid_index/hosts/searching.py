@@ -11,6 +11,7 @@ from sid_index.hosts.faiss_host.parts import layers_of
 from sid_index.hosts.faiss_host.tuning import read_tuning, write_tuning
 from sid_index.hosts.graphs import Graph, upper_lists
 from sid_index.hosts.reading import write_host
+from sid_index.search.vectors import Vectors, block_slices
 
 SEARCHABLE = ("faiss", "hnswlib")  # a plugin's adapter only translates
 _KNOBS = ("ef", "efSearch", "nprobe")
@@ -58,16 +59,42 @@ def graph_in(packed: Arrays) -> Graph:
 
 
 def only_rows(contents: Contents, kept: NDArray[np.bool_]) -> Contents:
-    """The host without the other rows, and without the links that led to them."""
+    """The host without the other rows, nearly as if it had never held them."""
     if kept.all():
         return contents
     rows, blueprint = np.flatnonzero(kept), contents.blueprint
+    links = None
     if blueprint.graph:
-        blueprint = replace(blueprint, graph=_graph_among(graph_in(blueprint.graph), kept).packed())
-    links = None if contents.links is None else _renumbered(contents.links[rows], kept)
+        graph = graph_in(blueprint.graph)
+        _bridge(graph.base, kept, contents.vectors)
+        blueprint = replace(blueprint, graph=_graph_among(graph, kept).packed())
+    elif contents.links is not None:
+        links = contents.links.copy()
+        _bridge(links, kept, contents.vectors)
+        links = _renumbered(links[rows], kept)
     vectors, labels = contents.vectors.subset(rows), contents.labels[rows]
     live = None if contents.live is None else contents.live[rows]
     return Contents(vectors, contents.metric, labels, live, links, blueprint)
+
+
+def _bridge(links: Links, kept: NDArray[np.bool_], vectors: Vectors) -> None:
+    """Turn each link to a row that goes into one to the nearest of that row's links.
+
+    The build left out the links that such a row made needless, so without it there would be a hole.
+    """
+    stays = np.append(kept, False)  # the last stands for the padding
+    owners, slots = np.nonzero((links >= 0) & ~stays[links] & kept[:, None])
+    for part in block_slices(len(owners), links.shape[1] * vectors.dim):
+        rows = owners[part]
+        offered = links[links[rows, slots[part]]]
+        known = (offered[:, :, None] == links[rows][:, None]).any(axis=2)
+        gaps = (
+            vectors.take(offered.ravel()).reshape(*offered.shape, -1) - vectors.take(rows)[:, None]
+        )
+        useless = known | ~stays[offered] | (offered == rows[:, None])
+        best = np.where(useless, np.inf, np.vecdot(gaps, gaps)).argmin(axis=1)
+        chosen = np.where(useless, -1, offered)[np.arange(len(rows)), best]
+        links[rows, slots[part]] = np.where(chosen < 0, links[rows, slots[part]], chosen)
 
 
 def _graph_among(graph: Graph, kept: NDArray[np.bool_]) -> Graph:

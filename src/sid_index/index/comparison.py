@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from sid_index.hosts.searching import SEARCHABLE, Rival, only_rows
 from sid_index.index.core import Core
 from sid_index.index.planning import Plan, usual_effort
 from sid_index.index.state import REMOVED, State
-from sid_index.index.trials import Exam, Search
+from sid_index.index.trials import Exam, Search, Trials
 from sid_index.kernels.threads import using_threads
 from sid_index.progress import stage
 from sid_index.report.records import Comparison, HostTrials, Trial
@@ -29,6 +30,7 @@ _TARGETS = (0.8, 0.9, 0.95, 0.98, 0.99)
 _PRECISION = 1.06  # of the host's setting
 _MOST_SECONDS = 2.0  # of a trial after which the host's setting is doubled
 _NEAR_ENOUGH = 0.01
+_REPEATS = 2
 _NO_GAIN = 0.001  # in recall, over two doublings of the host's setting
 
 
@@ -51,22 +53,23 @@ def compare(state: State, host: Contents, codec: Codec, queries: Any, k: int) ->
     truth = Plan(state, k, None).run(sample.queries, sample.own_rows).rows
     filed = state.partitions[truth[:, 0]], settings.partitions
     exam = Exam(state.vectors, settings.metric != "l2", sample.queries, *filed).with_truth(truth)
-    targets, curve = sorted({*_TARGETS, settings.recall}), {}
-    with stage("Measuring recall and speed", len(targets)) as advance:
-        for target in targets:
-            search = _our_search(state, questions, k, target)
-            with using_threads(1), threadpool_limits(1):
-                curve[target] = exam.trial(target, search)
-            advance(1)
+    ours = Trials(exam, partial(_our_search, state, questions, k))
+    rival = _rival(state, host, questions, exam, k)
+    with stage("Measuring recall and speed"), using_threads(1), threadpool_limits(1):
+        for target in {*_TARGETS, settings.recall}:
+            ours.at(target)
+        of_host = (
+            None if rival is None else _host_trials(*rival, ours, settings.recall, k, len(sample))
+        )
     return Comparison(
         k=k,
         target=settings.recall,
         queries=len(sample),
         stand_ins=questions.stand_ins,
         truth=host.blueprint.truth_in_words,
-        ours=curve[settings.recall],
-        curve=tuple(curve.values()),
-        host=_host_trials(state, host, questions, exam, k),
+        ours=ours.at(settings.recall),
+        curve=ours.curve,
+        host=of_host,
     )
 
 
@@ -102,31 +105,39 @@ def _our_search(state: State, questions: _Questions, k: int, recall: float) -> S
     return search
 
 
-def _host_trials(
+def _rival(
     state: State, host: Contents, questions: _Questions, exam: Exam, k: int
-) -> HostTrials | None:
+) -> tuple[Trials, str | None] | None:
+    """The host, ready for trials, and the name of its setting."""
     outside = questions.outside
     if outside is None or host.blueprint.adapter not in SEARCHABLE:
         return None
-    with stage("Tuning the host, to compare"):
-        if questions.stand_ins:
-            # A host that held the query itself would walk straight to its neighbours.
-            held = state.live_rows if host.live is None else np.flatnonzero(state.status != REMOVED)
-            host = only_rows(host, ~np.isin(held, questions.sample.own_rows))
-        live = None if host.live is None else np.flatnonzero(host.live)
-        truth, _ = Scanner(host.vectors, live, exam.by_product).search(exam.queries, k)
-        exam, rival = replace(exam, vectors=host.vectors).with_truth(truth), Rival.of(host)
-        trials: dict[int, Trial] = {}
+    if questions.stand_ins:
+        # A host that held the query itself would walk straight to its neighbours.
+        held = state.live_rows if host.live is None else np.flatnonzero(state.status != REMOVED)
+        host = only_rows(host, ~np.isin(held, questions.sample.own_rows))
+    live = None if host.live is None else np.flatnonzero(host.live)
+    truth, _ = Scanner(host.vectors, live, exam.by_product).search(exam.queries, k)
+    rival = Rival.of(host)
 
-        def trial(value: int) -> Trial:
-            if value not in trials:
-                rival.turn_to(value)
-                trials[value] = exam.trial(value, lambda which: rival.search(outside[which], k))
-            return trials[value]
+    def search_at(setting: int) -> Search:
+        rival.turn_to(setting)
+        return lambda which: rival.search(outside[which], k)
 
-        with threadpool_limits(1):
-            tuned, fair = _tune(trial, rival.knob, k, state.settings.recall, len(outside))
-    return HostTrials(rival.knob, tuned, fair, tuple(trials[value] for value in sorted(trials)))
+    return Trials(replace(exam, vectors=host.vectors).with_truth(truth), search_at), rival.knob
+
+
+def _host_trials(
+    trials: Trials, knob: str | None, ours: Trials, target: float, k: int, queries: int
+) -> HostTrials:
+    tuned, fair = _tune(trials.at, knob, k, target, queries)
+    for _ in range(_REPEATS):  # in turns, so that both meet the same load
+        for setting in {each.setting for each in (tuned, fair) if each}:
+            trials.repeat(setting)
+        ours.repeat(target)
+    return HostTrials(
+        knob, trials.at(tuned.setting), fair and trials.at(fair.setting), trials.curve
+    )
 
 
 def _tune(

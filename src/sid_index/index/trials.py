@@ -60,6 +60,28 @@ class Exam:
         return np.where(rows < 0, np.inf, costs)
 
 
+class Trials:
+    """One contender's trials by setting. `search_at` prepares it to search at one."""
+
+    def __init__(self, exam: Exam, search_at: Callable[[Any], Search]) -> None:
+        self._exam, self._search_at = exam, search_at
+        self._done: dict[float, Trial] = {}
+
+    def at(self, setting: float) -> Trial:
+        if setting not in self._done:
+            self._done[setting] = self._exam.trial(setting, self._search_at(setting))
+        return self._done[setting]
+
+    def repeat(self, setting: float) -> None:
+        """Keep the quicker run, since disturbances only add time."""
+        runs = self._done.pop(setting), self.at(setting)
+        self._done[setting] = min(runs, key=lambda run: run.overall.microseconds)
+
+    @property
+    def curve(self) -> tuple[Trial, ...]:
+        return tuple(self._done[setting] for setting in sorted(self._done))
+
+
 def _timed(search: Search, groups: Sequence[Rows]) -> tuple[Rows, list[float]]:
     """The rows found, and each group's seconds of this thread, which other load barely moves."""
     warm_up = search(np.concatenate(groups)[:8])
