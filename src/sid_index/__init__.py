@@ -18,6 +18,7 @@ _HOMES = {
     "estimators": "api.estimate",
     "neighbourhood": "api.neighbourhood",
     "partition": "api.partition",
+    "partitioned": "api.partitioned",
     "anomaly_scores": "api.anomalies",
     "rank_features": "api.features",
     "percentiles": "api.percentiles",
