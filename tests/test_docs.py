@@ -1,11 +1,16 @@
 """Every Python block of the manual runs: page by page, top to bottom, in an empty folder."""
 
+import inspect
+import math
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+import sid_index
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -43,3 +48,19 @@ def test_links_between_pages_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!\w+:)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("name", sid_index.__all__)
+def test_the_reference_gives_each_public_name_with_its_arguments(name):
+    text = (ROOT / "docs" / "api.md").read_text("utf-8")
+    entry = re.search(rf"^\| `{name}(\(.*?\))?` \|", text, re.MULTILINE)
+    assert entry, f"docs/api.md has no row for {name}"
+    if entry[1]:
+        # A lambda with the documented arguments has the signature that the page states.
+        stated = eval(f"lambda {entry[1][1:-1]}: None", {"inf": math.inf, "np": np})
+        assert arguments_of(stated) == arguments_of(getattr(sid_index, name))
+
+
+def arguments_of(function):
+    parameters = inspect.signature(function).parameters.values()
+    return [(each.name, each.kind, each.default) for each in parameters]

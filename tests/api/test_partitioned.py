@@ -40,7 +40,9 @@ def test_a_flat_group_is_held_in_its_own_dimensions_and_others_are_skipped(mixed
 def test_queries_far_from_the_sample_visit_every_part(mixed):
     points, index = mixed
     queries = 8 * gaussian(100, 24, seed=3) + 1.5
-    assert recalls(index.search(queries, 10)[1] - 100, nearest(points, 10, queries)[0]).mean() >= 0.95
+    assert (
+        recalls(index.search(queries, 10)[1] - 100, nearest(points, 10, queries)[0]).mean() >= 0.95
+    )
 
 
 def test_a_pickle_answers_alike(mixed):

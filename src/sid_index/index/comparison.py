@@ -14,8 +14,8 @@ from sid_index.calibration.sampling import Sample
 from sid_index.hosts.adapter import Codec
 from sid_index.hosts.contents import Contents
 from sid_index.hosts.searching import SEARCHABLE, Rival, only_rows
-from sid_index.index.core import Core
 from sid_index.index.planning import Plan, usual_effort
+from sid_index.index.routes import Route, Watches
 from sid_index.index.state import REMOVED, State
 from sid_index.index.trials import Exam, Search, Trials
 from sid_index.kernels.threads import using_threads
@@ -23,6 +23,7 @@ from sid_index.progress import stage
 from sid_index.report.records import Comparison, HostTrials, Trial
 from sid_index.search.scan import Scanner
 from sid_index.search.vectors import Rows
+from sid_index.search.walk import NO_ROWS
 
 MOST_QUERIES = 2000
 _MOST_HIDDEN = 1 / 50  # hiding more of the host's rows would weaken its graph
@@ -87,20 +88,19 @@ def _questions(state: State, codec: Codec, queries: Any) -> _Questions:
 
 
 def _our_search(state: State, questions: _Questions, k: int, recall: float) -> Search:
-    sample, outside = questions.sample, questions.outside
+    sample, outside, codec = questions.sample, questions.outside, questions.codec
     plan = Plan(state, k, usual_effort(state, k, recall))
     if not questions.stand_ins:
         # Adapt once to the whole sample. One partition's queries alone would look like drift.
-        Core(state).search(sample.queries, k, recall)
-        plan = state.plans.get((k, recall), plan)
+        route = Watches().route(state, (k, recall), None)
+        if isinstance(route, Route):
+            route.run(sample.queries)
+            plan = route._plan
 
     def search(which: Rows) -> Rows:
-        if outside is None:
-            return plan.run(sample.queries[which], sample.own_rows[which]).rows
-        stored = questions.codec.to_queries(outside[which])
-        return (
-            plan.run(stored, sample.own_rows[which]) if questions.stand_ins else plan.run(stored)
-        ).rows
+        # Mapping users' queries is part of the host's time, so it is part of ours.
+        stored = sample.queries[which] if outside is None else codec.to_queries(outside[which])
+        return plan.run(stored, sample.own_rows[which] if questions.stand_ins else NO_ROWS).rows
 
     return search
 
