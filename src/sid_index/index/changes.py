@@ -61,7 +61,11 @@ def settled(state: State) -> State:
     if _has_outgrown(state):
         return refitted(state)
     state = absorbed(state)
-    if state.graph is None or len(state.labels) < (1 + _CHECK_EVERY) * state.checked:
+    if state.graph is None:
+        return state
+    # Where norms are uneven, added rows are harder to find than fitted ones.
+    growth = _CHECK_EVERY / 2 if state.graph.form == LIFTED else _CHECK_EVERY
+    if len(state.labels) < (1 + growth) * state.checked:
         return state
     return replace(state, checked=len(state.labels)) if _table_holds(state) else refitted(state)
 

@@ -10,10 +10,9 @@ import numpy as np
 from sid_index.progress import stage
 from sid_index.search.building import Rows, slices_of, walk_to
 from sid_index.search.graph import DEGREE, Graph
-from sid_index.search.linking import FORWARD, Links, choose_links
+from sid_index.search.linking import Links, choose_links
 
 _BY_PRODUCT, _FORWARD, _ROUNDS = 20, 12, 2
-_RETURNED = 4  # of each kind of a new row's links, how many get a link back
 
 
 def link_outwards(graph: Graph, nodes: Rows, by_product: Links | None) -> None:
@@ -28,9 +27,11 @@ def link_outwards(graph: Graph, nodes: Rows, by_product: Links | None) -> None:
 
 def insert_outwards(graph: Graph, rows: Rows, near: Links) -> None:
     """Link new rows. Links back take Euclidean slots, since choosing anew would drop the others."""
-    far, near = _largest_products(graph, rows), choose_links(graph.vectors, rows, near, FORWARD)
-    graph.links[rows] = _without_repeats(np.hstack([far, near]))
-    for sources in (*near.T[:_RETURNED], *far.T[:_RETURNED]):
+    far = _largest_products(graph, rows, 4 * _FORWARD)
+    # The largest products are hubs that every new row would ask. The nearest of them have room.
+    near, peers = (choose_links(graph.vectors, rows, each, _FORWARD) for each in (near, far))
+    graph.links[rows] = _without_repeats(np.hstack([far[:, :_FORWARD], peers[:, :8], near]))
+    for sources in (*near.T[:2], *peers.T[:_FORWARD]):
         sources, targets = sources[sources >= 0], rows[sources >= 0]
         used = (graph.links[sources] >= 0).sum(axis=1)
         slots = np.where(used < DEGREE, used, _BY_PRODUCT + targets % (DEGREE - _BY_PRODUCT))
@@ -43,7 +44,7 @@ def _own_links(graph: Graph, nodes: Rows) -> Links:
     links = np.full((len(graph.links), 2 * _FORWARD), -1, np.int32)
     with stage("Linking by inner product", len(nodes)) as advance:
         for part in slices_of(nodes, graph.vectors):
-            links[nodes[part], :_FORWARD] = _largest_products(graph, nodes[part])
+            links[nodes[part], :_FORWARD] = _largest_products(graph, nodes[part], 24)[:, :_FORWARD]
             advance(len(nodes[part]))
     used = np.full(len(links), _FORWARD)
     for rank in range(_FORWARD):
@@ -57,9 +58,9 @@ def _own_links(graph: Graph, nodes: Rows) -> Links:
     return links
 
 
-def _largest_products(graph: Graph, rows: Rows) -> Links:
-    found = walk_to(replace(graph, twins=None), rows, 2 * _FORWARD, 1.0)
-    return _without_repeats(np.where(found == rows[:, None], -1, found))[:, :_FORWARD]
+def _largest_products(graph: Graph, rows: Rows, count: int) -> Links:
+    found = walk_to(replace(graph, twins=None), rows, count, 1.0)
+    return np.where(found == rows[:, None], found[:, -1:], found)
 
 
 def _without_repeats(links: Links) -> Links:
