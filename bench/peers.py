@@ -62,7 +62,7 @@ def hnswlib_hnsw(data: DataSet) -> Search:
     def write(path: str) -> None:
         built = empty()
         built.init_index(len(data.base), M, EF_CONSTRUCTION)
-        built.add_items(data.base)
+        built.add_items(data.base, num_threads=faiss.omp_get_max_threads())
         built.save_index(path)
 
     index = empty()

@@ -8,7 +8,7 @@ from sid_index.kernels.memory import FLOATS, INT32S
 from sid_index.kernels.simd import reinterpret
 from sid_index.kernels.structs import Layout, Record
 from sid_index.search.vectors import Floats
-from sid_index.search.walk import SIGNALS
+from sid_index.search.walk import REMOTENESS, SIGNALS, SURPRISE
 
 _WINDOWS = (32, 128, 1024)  # each mean is as steady as that of so many queries
 _TOLERANCE, _ERRORS = 0.2, 4.5  # a mean has moved if by so many deviations plus standard errors
@@ -34,7 +34,9 @@ class Drift:
         moved = _follow(self._struct.address, notes)
         if moved < 0:
             return None
-        return self._means[moved].copy(), _TOLERANCE + _ERRORS / 2 / _WINDOWS[moved] ** 0.5
+        size = _WINDOWS[moved]
+        mean = self.mean_of(notes) if len(notes) >= size else self._means[moved].copy()
+        return mean, _TOLERANCE + _ERRORS / 2 / max(size, len(notes)) ** 0.5
 
     def expect(self, mean: NDArray[np.floating]) -> None:
         """Start afresh from this mean."""
@@ -47,27 +49,32 @@ class Drift:
 
 @kernel
 def _follow(address: int, notes: Floats) -> int:
-    """The shortest window whose mean has moved, or -1."""
-    drift = _drift_at(address)
+    """The shortest window whose mean has moved, or -1. A batch counts as one, in any order."""
+    drift, count, surprise, remoteness = _drift_at(address), 0, 0.0, 0.0
     for query in range(len(notes)):
         # A query that is asked again and again is one piece of evidence, not many.
-        mark = reinterpret(notes[query, 0], np.int32)
+        mark = reinterpret(notes[query, SURPRISE], np.int32)
         if drift.seen[mark % _REMEMBERED] != mark:
-            drift.seen[mark % _REMEMBERED] = mark
-            for signal in range(_COUNT):
-                _update(drift, signal, notes[query, signal])
-    for window in range(len(_WINDOWS)):
-        for signal in range(_COUNT):
-            gap = drift.means[window * _COUNT + signal] - drift.expected[signal]
-            if abs(gap) > _TOLERANCE + _ERRORS / np.sqrt(_WINDOWS[window]):
-                return window
-    return -1
+            drift.seen[mark % _REMEMBERED], count = mark, count + 1
+            surprise += _standardised(drift, SURPRISE, notes[query, SURPRISE])
+            remoteness += _standardised(drift, REMOTENESS, notes[query, REMOTENESS])
+    moved = -1
+    for window in range(len(_WINDOWS) - 1, -1, -1):
+        first = _update(drift, window, SURPRISE, surprise, count)
+        if first | _update(drift, window, REMOTENESS, remoteness, count):
+            moved = window
+    return moved
 
 
 @inline
-def _update(drift: Record, signal: int, value: float) -> None:
+def _standardised(drift: Record, signal: int, value: float) -> float:
     value = (value - drift.usual[signal]) / drift.usual[_COUNT + signal]
-    value = min(max(value, -_LARGEST), _LARGEST)
-    for window in range(len(_WINDOWS)):
-        at = window * _COUNT + signal
-        drift.means[at] += (value - drift.means[at]) * (2 / _WINDOWS[window])
+    return min(max(value, -_LARGEST), _LARGEST)
+
+
+@inline
+def _update(drift: Record, window: int, signal: int, total: float, count: int) -> bool:
+    """Blend `count` values into a mean, and say whether it has moved."""
+    at, size = window * _COUNT + signal, _WINDOWS[window]
+    drift.means[at] += (total - count * drift.means[at]) / (count + size // 2)
+    return abs(drift.means[at] - drift.expected[signal]) > _TOLERANCE + _ERRORS / np.sqrt(size)

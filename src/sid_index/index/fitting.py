@@ -12,6 +12,7 @@ from sid_index.calibration.table import calibrate
 from sid_index.dimension.estimation import run_estimator
 from sid_index.dimension.neighbourhood import Neighbourhood
 from sid_index.index.state import PERCENTILES, Health, Settings, State
+from sid_index.kernels.memory import release_freed_memory
 from sid_index.kernels.threads import serial_blas
 from sid_index.partitioning.shares import assign, equal_cuts
 from sid_index.progress import stage
@@ -25,7 +26,7 @@ from sid_index.search.twins import distinct_rows, first_copies, twin_chain
 from sid_index.search.vectors import Floats, Vectors, block_slices
 from sid_index.search.walk import Effort, Walk
 
-NEIGHBOURS = 30  # from which a point's ID is estimated
+NEIGHBOURS = 24  # from which a point's ID is estimated; they set the peak of a fit's memory
 EVEN_NORMS = 1e-3  # how far norms may differ for the rows to count as lying on a sphere
 _HEADROOM = 1.1  # lets somewhat longer rows be added without a refit
 _FEWEST_NODES = 2000  # too few to calibrate on
@@ -74,6 +75,7 @@ def calibrated(state: State, queries: Floats | None) -> State:
     promise = state.partitions, settings.partitions, settings.recall
     with serial_blas():
         table = calibrate(state.graph, state.nodes, *promise, queries, rng)
+    release_freed_memory()
     return replace(state, table=table, queries=queries)
 
 
@@ -135,11 +137,13 @@ def _measure(
     k = min(NEIGHBOURS, len(nodes) - 1)
     if k < 3:  # too few points to span more than a line or a plane
         return np.full(len(heads), max(k, 1), np.float32), np.zeros(len(heads), np.float32)
+    release_freed_memory()
     ids, radii = _self_search(vectors, nodes, k, graph, rng)
     repeats = np.flatnonzero(heads != np.arange(len(heads)))
     ids[repeats], radii[repeats] = ids[heads[repeats]], radii[heads[repeats]]
     if graph is not None:
         building.rewire(graph, nodes, ids)
+    release_freed_memory()
     with stage("Estimating structural ID"):
         around = Neighbourhood(vectors=vectors, ids=ids, radii=radii)
         if len(repeats):

@@ -1,6 +1,8 @@
 """Raw memory for kernels: aligned arrays, and pointers, which never test an index's sign."""
 
+import ctypes
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -48,6 +50,12 @@ def extended(array: NDArray[Any], rows: NDArray[Any]) -> NDArray[Any]:
     longer: NDArray[Any] = np.ndarray(shape, array.dtype, block, -block.ctypes.data % LINE)
     longer[len(array) :] = rows
     return longer
+
+
+def release_freed_memory() -> None:
+    """glibc keeps the pages of freed temporaries, which can be a fifth of an index's size."""
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)
 
 
 @intrinsic

@@ -138,9 +138,10 @@ def best_shape(spectrum: Spectrum, vector_bytes: int) -> Shape:
         estimates = (100 + 1.5 * spectrum.dimension**2) * np.exp(blur**2 / 4)
         confirmations = 12 * np.exp(2.2 * blur)
         per_estimate = 9 + lines * (2 + shape.planes / 4)
-        per_confirmation = 15 + 6.5 * vector_bytes / LINE
+        per_confirmation = 15 + 6.5 * max(vector_bytes, dim) / LINE
         rotation = dim * shape.planes * shape.width / 90
         return estimates * per_estimate + confirmations * per_confirmation + rotation
 
-    widths = range(LINE, np.clip(dim, LINE, LINE * _MOST_LINES) + 1, LINE)  # a quarter of floats
+    widest = min(dim, 2 * vector_bytes)  # a quarter of floats, and in keeping with compressed rows
+    widths = range(LINE, np.clip(widest, LINE, LINE * _MOST_LINES) + 1, LINE)
     return min((Shape(bits, width) for bits in GRID_STEP for width in widths), key=cost)
