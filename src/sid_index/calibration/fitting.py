@@ -1,12 +1,13 @@
 """From what sample queries needed to the least effort that keeps a recall, with a margin."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.calibration.margins import FEWEST_IN_GROUP, lowest_bound, merged
+from sid_index.calibration.margins import FEWEST_IN_GROUP, lowest_bound, mean_bound, merged
 from sid_index.search.effort import Effort, Rule
 from sid_index.search.trace import Trace
 from sid_index.search.vectors import Floats
@@ -73,10 +74,13 @@ class Needs:
             gate = max(_upper(self._sorted_gates, share * (1 - recall)), 0) * _ROUNDING
             needs = np.where(self._gates <= gate, scaled, np.inf)
             needs[self._stored] *= _discount(needs, self._stored, recall)
-            if (level := _least_level(needs, self._groups, recall)) is not None:
+            if (level := _least_level(needs, recall, self._bound)) is not None:
                 ratios = shape * level * _ROUNDING
                 return Effort(tuple(ratios.tolist()), gate, self.rule, self._work(ratios))
         return None
+
+    def _bound(self, recalls: Floats, k: int) -> float:
+        return lowest_bound(recalls, self._groups, k)
 
     def _work(self, ratios: Floats) -> float:
         """The mean of the fixed budgets that would find as much in each class."""
@@ -126,25 +130,26 @@ def _apply(rule: Rule, notes: Floats) -> tuple[NDArray[np.int64], Floats]:
 def _discount(needs: Floats, stored: NDArray[np.bool_], recall: float) -> float:
     """Hidden from its own walk, a stored point leaves a hole, so it needs more than a real query.
 
-    This is the part of that excess which the real queries show beyond doubt.
+    The real queries show how much, overall. Some of it is left, as hard partitions have less.
     """
     if stored.all() or not stored.any():
         return 1
-    real = needs[~stored]
-    enough = _least_level(real, np.zeros(len(real), np.int64), recall)
+    enough = _least_level(needs[~stored], recall, mean_bound)
     typical = np.quantile(needs[stored], recall, method="lower")
-    return float(enough / typical) if enough and enough < typical < np.inf else 1
+    return float(enough / typical) ** 0.7 if enough and enough < typical < np.inf else 1
 
 
-def _least_level(needs: Floats, groups: NDArray[Any], recall: float) -> float | None:
-    """The least limit on `needs` (m, k) under which every group keeps the recall."""
+def _least_level(
+    needs: Floats, recall: float, bound: Callable[[Floats, int], float]
+) -> float | None:
+    """The least limit on `needs` (m, k) under which a bound on the recall is high enough."""
     ones, flat = np.full(needs.shape[1], 1 / needs.shape[1], np.float32), needs.ravel()
     beyond = int((1 - recall) * len(flat)) + 1
     levels = np.sort(np.partition(flat, len(flat) - beyond)[-beyond:])
     levels = levels[np.isfinite(levels)]
 
     def holds(place: int) -> bool:
-        return lowest_bound((needs <= levels[place]) @ ones, groups, len(ones)) >= recall
+        return bound((needs <= levels[place]) @ ones, len(ones)) >= recall
 
     unsafe, safe = -1, len(levels) - 1
     if safe < 0 or not holds(safe):

@@ -30,6 +30,11 @@ def lowest_bound(recalls: Floats, groups: NDArray[Any], k: int) -> float:
     return float(min(in_group, _lower_bounds(moments.sum(axis=1), k, _ERRORS_OVERALL)))
 
 
+def mean_bound(recalls: Floats, k: int) -> float:
+    """A milder bound on the mean, for use where the margins above still follow."""
+    return float(_lower_bounds(np.array([len(recalls), recalls.sum(), recalls @ recalls]), k, 1.5))
+
+
 def _lower_bounds(moments: NDArray[Any], k: int, errors: float) -> Any:
     """Wilson's bound, in which a sample without a miss still leaves doubt; less so for larger k."""
     count, mean = moments[0], moments[1] / moments[0]

@@ -12,6 +12,7 @@ from sid_index.calibration.sampling import Sample, scan_cost, walk_cost
 from sid_index.partitioning.shares import equal_cuts
 from sid_index.progress import stage
 from sid_index.search.effort import Effort, Rule
+from sid_index.search.estimates import MOST
 from sid_index.search.graph import Graph
 from sid_index.search.trace import Trace
 from sid_index.search.vectors import Floats
@@ -22,7 +23,6 @@ _TIERS = ((6000, (1, 2, 3, 5, 10)), (1000, (15, 25, 50, 100)), (120, (200, 400, 
 MOST_QUERIES = _TIERS[0][0]
 _RECALLS = (0.6, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99, 0.995, 0.998)
 _ROWS_PER_K = 50  # with fewer rows than this for each one wanted, a scan is as quick
-_ENOUGH_ALONE = 1000  # real queries that need no help from stored points
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,13 +105,12 @@ def _all_scanned(graph: Graph, count: int, efforts: list[Effort | None]) -> bool
 def _choose_samples(
     graph: Graph, nodes: NDArray[Any], stored: Sample, real: Sample | None, ks: tuple[int, ...]
 ) -> tuple[list[Sample], Trace]:
-    """Real queries alone if they are many, or harder than stored points; or else both together."""
+    """Real queries alone if they are harder than stored points, or else both together."""
     if real is None or len(real) == 0:
         return [stored], stored.traced(graph, nodes, ks)
     of_real = real.traced(graph, nodes, ks)
     of_stored = stored.traced(graph, nodes, ks)
-    shift = _shift(of_real, of_stored)
-    if shift > 2.5 or (shift < -2.5 and len(real) >= _ENOUGH_ALONE):
+    if _shift(of_real, of_stored) > 2.5:
         return [real], of_real
     return [real, stored], of_real.joined(of_stored)
 
@@ -123,7 +122,7 @@ def _shift(real: Trace, stored: Trace) -> float:
         for needs, share in ((stored.ratios, 0.9), (stored.gates, 0.99))
     )
     misses = [
-        (~(each.ratios[:, -1] < ratio * (1 + 1e-6)) | (each.gates[:, -1] > gate)).mean(axis=1)
+        ((each.ratios[:, -1] > min(ratio, MOST)) | (each.gates[:, -1] > gate)).mean(axis=1)
         for each in (real, stored)
     ]
     error = np.sqrt(misses[1].var() * (1 / len(real) + 1 / len(stored))) + 1e-9
