@@ -7,7 +7,8 @@ from typing import ParamSpec, TypeVar
 
 import faiss
 
-_Arguments, _Result = ParamSpec("_Arguments"), TypeVar("_Result")
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 _FIRST_PROCESS = os.getpid()
 
 
