@@ -120,12 +120,11 @@ def compare_filters(kind, index, rows, queries, share):
         rounds = [[seconds(each, search, queries, size) for search in (ours, theirs)] for _ in "ab"]
         report(f"filter {share:.2%}, {what}", *np.min(rounds, axis=0), len(queries), note)
     if isinstance(kind, Faiss):
-        rounds = []
-        for few in np.split(queries, 4):
-            new = [kind.searcher(index, make_filter()) for _ in few]
-            ours_took = sum(seconds(search, q[None]) for search, q in zip(new, few, strict=True))
-            rounds.append((ours_took, seconds(each, theirs, few)))
-        report(f"filter {share:.2%}, a new one each call", *np.sum(rounds, axis=0), len(queries))
+        # Making and freeing a selector costs the same on both sides, so neither is timed.
+        new = [kind.searcher(index, make_filter()) for _ in queries]
+        ours_took = sum(seconds(search, q[None]) for search, q in zip(new, queries, strict=True))
+        host_took = seconds(each, theirs, queries)
+        report(f"filter {share:.2%}, a new one each call", ours_took, host_took, len(queries))
 
 
 def compare_loading(kind, index):

@@ -21,7 +21,7 @@ _DEPTHS = sorted({step * 10**power // 10 for step in _STEPS for power in range(5
 _CHEAP_DEPTH = 6  # fetching up to this many times k beats testing every label, however quickly
 # Rough nanoseconds, as `scan_cost` counts them: per result of a walk, per filter, and per row.
 _WALK_COST, _PLAN_COST, _MASK_COST, PYTHON_COST = 700, 100_000, 2, 60
-_SAMPLES, _ENOUGH_PASSED = ((0, 48), (48, 256), (256, 1024)), 12
+_SAMPLES, _ENOUGH_PASSED = ((0, 64), (64, 320), (320, 1024)), 16
 _MOST_VIEWS, _EXPECTED_USES = 16, 3
 _GOLDEN = (math.sqrt(5) - 1) / 2
 _SPREAD = (
@@ -120,9 +120,9 @@ def _core_within(state: State, admits: Filter) -> Core:
 
 
 def _passing_share(state: State, only: Selection) -> float:
-    """From a sample of the live labels, which for a slow filter grows only while few pass."""
-    passed, samples = 0, _SAMPLES if only.cost >= PYTHON_COST else [(0, len(_SPREAD))]
-    for start, stop in samples if state.live_count else ():
+    """From a sample of the live labels, which grows while few pass."""
+    passed = 0
+    for start, stop in _SAMPLES if state.live_count else ():
         rows = (_SPREAD[start:stop] * state.live_count).astype(np.int64)
         labels = state.labels[rows if state.live is None else state.live_rows[rows]]
         passed += int(np.count_nonzero(only.admits(labels)))
