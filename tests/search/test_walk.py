@@ -10,6 +10,7 @@ from sid_index.calibration.fitting import Needs
 from sid_index.calibration.sampling import Sample
 from sid_index.search import building
 from sid_index.search.effort import Effort, Rule
+from sid_index.search.outliers import join_outliers, least_linked
 from sid_index.search.vectors import Vectors
 from sid_index.search.walk import BUDGET, ESTIMATES, REASON, Walk
 
@@ -70,7 +71,8 @@ def test_neighbours_to_which_nothing_leads_are_joined():
     partners = cdist(ROWS[:300], ROWS[:300]).argsort()[:, 1]
     links[links < 300] = -1
     cut_off = replace(graph(), links=links)
-    building.rewire(cut_off, NODES, links.copy())
+    radii = np.full(links.shape, np.inf, np.float32)
+    join_outliers(cut_off, least_linked(NODES, links), links.copy(), radii)
     gaps = np.linalg.norm(ROWS[links[:300, 0]] - ROWS[:300], axis=1)
     assert (gaps <= np.linalg.norm(ROWS[partners] - ROWS[:300], axis=1) + 1e-5).all()
 

@@ -20,6 +20,7 @@ from sid_index.search import building
 from sid_index.search.estimates import EUCLIDEAN, LIFTED, SPHERE
 from sid_index.search.graph import RADIUS_ONE, RADIUS_STEPS, Graph
 from sid_index.search.linking import Links, link_back
+from sid_index.search.outliers import join_outliers, least_linked
 from sid_index.search.outwards import link_outwards
 from sid_index.search.steps import SETTLED
 from sid_index.search.twins import distinct_rows, first_copies, twin_chain
@@ -142,7 +143,9 @@ def _measure(
     repeats = np.flatnonzero(heads != np.arange(len(heads)))
     ids[repeats], radii[repeats] = ids[heads[repeats]], radii[heads[repeats]]
     if graph is not None:
+        outliers = least_linked(nodes, graph.links, ids)
         building.rewire(graph, nodes, ids)
+        join_outliers(graph, outliers, ids, radii)
     release_freed_memory()
     with stage("Estimating structural ID"):
         around = Neighbourhood(vectors=vectors, ids=ids, radii=radii)

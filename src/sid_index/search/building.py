@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -26,7 +25,6 @@ Rows = NDArray[np.int32]
 GROUP = 1024  # rows that are inserted together see each other, in groups of this size
 _CANDIDATES, _PEERS = 32, 12  # of a new row: from the graph, and from its group
 _REPAIRS = 4
-_OUTLIERS_PER_ROOT = 60
 
 
 def new_graph(
@@ -111,30 +109,15 @@ def insert_group(graph: Graph, rows: Rows, candidates: Links) -> None:
 
 def rewire(graph: Graph, nodes: Rows, neighbours: Links) -> None:
     """Choose each node's links anew, from its present ones and its neighbours (all rows, k)."""
-    outliers = _least_linked(nodes, graph.links, neighbours)
     with stage("Rewiring the graph", len(nodes)) as advance:
         for part in slices_of(nodes, graph.vectors):
-            rows = nodes[part]
-            candidates = np.hstack([neighbours[rows], graph.links[rows]])
-            graph.links[rows] = choose_links(graph.vectors, rows, candidates, FORWARD)
-            advance(len(rows))
-    # No walk leads from one such row to another, so only a scan shows which are neighbours.
-    scanner = Scanner(graph.vectors, outliers, keep_codes=True)
-    for part in slices_of(outliers, graph.vectors):
-        rows = outliers[part]
-        near = scanner.search(graph.vectors.take(rows), _PEERS + 1)[0]
-        candidates = np.hstack([near, graph.links[rows]])
-        graph.links[rows] = choose_links(graph.vectors, rows, candidates, FORWARD)
+            relink(graph, nodes[part], neighbours[nodes[part]])
+            advance(len(nodes[part]))
 
 
-def _least_linked(nodes: Rows, *graphs: Links) -> Rows:
-    """Rows with few links to them: only so many that comparing all pairs takes linear time."""
-    counts = np.zeros(len(graphs[0]) + 1, np.int64)  # the first stands for the padding
-    for links, part in product(graphs, np.array_split(nodes, 16)):
-        counts += np.bincount(links[part].ravel() + 1, minlength=len(counts))
-    counts = counts[1:][nodes]
-    few = np.argsort(counts, kind="stable")[: int(_OUTLIERS_PER_ROOT * np.sqrt(len(nodes)))]
-    return np.sort(nodes[few[counts[few] < 0.4 * counts.mean()]])
+def relink(graph: Graph, rows: Rows, candidates: Links) -> None:
+    candidates = np.hstack([candidates, graph.links[rows]])
+    graph.links[rows] = choose_links(graph.vectors, rows, candidates, FORWARD)
 
 
 def repair(graph: Graph, nodes: Rows) -> int:

@@ -65,12 +65,14 @@ class Vectors:
         check_size(count, dim)
         data, start = aligned((count, dim), np.uint8), 0
         for block in blocks:
-            check_finite(block, "the vectors", start)
-            if data.dtype == np.uint8 and not _are_bytes(block):
+            part = slice(start, start + len(block))
+            if data.dtype == np.uint8 and not _copied_exactly(block, data[part]):
                 earlier, data = data[:start], aligned((count, dim), np.float32)
                 data[:start] = earlier
-            data[start : start + len(block)] = block
-            start += len(block)
+            if data.dtype == np.float32:
+                check_finite(block, "the vectors", start)
+                data[part] = block
+            start = part.stop
         return cls(data)
 
     @classmethod
@@ -153,8 +155,10 @@ def block_rows(dim: int) -> int:
     return max(64, _BLOCK_VALUES // dim // 64 * 64)
 
 
-def _are_bytes(block: NDArray[Any]) -> bool:
-    return bool((block.clip(0, 255).astype(np.uint8) == block).all())
+def _copied_exactly(block: NDArray[Any], out: NDArray[Any]) -> bool:
+    with np.errstate(invalid="ignore"):
+        out[:] = block
+    return bool((out == block).all())
 
 
 @inline
