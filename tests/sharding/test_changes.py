@@ -6,6 +6,7 @@ import pytest
 from sharding.rig import exact_costs, local_index, mixture, recalls
 
 import sid_index
+from sid_index.index.fitting import NEIGHBOURS
 from sid_index.sharding import borders, layout, store
 from sid_index.sharding.store import ShardError, Store
 
@@ -34,7 +35,9 @@ def test_any_changes_and_restarts_leave_what_a_dictionary_holds(tmp_path, at_ran
     ids, queries = index.ids, mixture(400, 16, seed=1)
     found = np.searchsorted(ids, index.search(queries, 10)[1])
     assert recalls(exact_costs(pool[ids], queries), found).mean() >= 0.95
-    assert np.corrcoef(index.structural_id, sid_index.estimate(pool[ids]))[0, 1] > 0.95
+    assert (
+        np.corrcoef(index.structural_id, sid_index.estimate(pool[ids], k=NEIGHBOURS))[0, 1] > 0.95
+    )
 
 
 def test_ids_are_kept_and_never_reused(small):

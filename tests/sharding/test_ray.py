@@ -12,6 +12,7 @@ import requests
 from sharding.rig import exact_costs, lowest_partition, mixture, recalls
 
 import sid_index
+from sid_index.index.fitting import NEIGHBOURS
 from sid_index.sharding import cluster, sources
 
 BASE, QUERIES = mixture(9000, 24), mixture(600, 24, seed=1)
@@ -76,7 +77,7 @@ def test_recall_is_at_the_target_also_from_several_threads(index):
         parts = pool.map(lambda part: index.search(part, 10)[1], np.split(QUERIES, 12))
     assert lowest_partition(index, exact_costs(BASE, QUERIES), np.vstack(list(parts))) >= 0.95
     assert index.shards_visited(QUERIES).mean() < 2
-    assert np.corrcoef(index.structural_id, sid_index.estimate(BASE))[0, 1] > 0.99
+    assert np.corrcoef(index.structural_id, sid_index.estimate(BASE, k=NEIGHBOURS))[0, 1] > 0.99
 
 
 def test_an_actor_killed_in_a_search_comes_back_with_its_changes(index):

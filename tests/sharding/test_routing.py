@@ -7,6 +7,7 @@ from scipy.stats import spearmanr
 from sharding.rig import exact_costs, local_index, lowest_partition, mixture, recalls
 
 import sid_index
+from sid_index.index.fitting import NEIGHBOURS
 from sid_index.sharding.regions import draw_regions
 from sid_index.sharding.router import NO_NEIGHBOUR_BEYOND, Router, remoteness
 
@@ -76,7 +77,7 @@ def test_real_queries_of_another_kind_get_routes_of_their_own(tmp_path):
 def test_structural_id_is_that_of_the_whole_data_at_the_borders_too(tmp_path, at_random):
     base = np.random.default_rng(0).normal(size=(4000, 8)).astype("f4")
     index, fleet = local_index(tmp_path, base, 5, at_random=at_random)
-    whole = sid_index.estimate(base)
+    whole = sid_index.estimate(base, k=NEIGHBOURS)
     apart = np.empty_like(whole)
     for store in fleet.stores:
         apart[store.labels()] = store.core.state.structural_id

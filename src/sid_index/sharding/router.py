@@ -7,14 +7,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from threadpoolctl import ThreadpoolController
 
-from sid_index.kernels.threads import for_chunks
+from sid_index.kernels.threads import for_chunks, serial_blas
 from sid_index.search.vectors import Floats
 
 NO_NEIGHBOUR_BEYOND = 2.0  # by the triangle inequality, in a shard whose remoteness is greater
 _CACHED_VALUES = 1 << 17
-_libraries = ThreadpoolController()
 
 
 def lifted(rows: Floats, radius: float | None) -> Floats:
@@ -89,7 +87,7 @@ class Router:
                 to_cells[cells].min(axis=0, initial=np.inf, out=nearest[shard, start:stop])
             nearest[:, start:stop] += np.vecdot(offsets, offsets)
 
-        with _libraries.limit(limits=1, user_api="blas"):  # our own threads already use the cores
+        with serial_blas():
             for_chunks(work, len(points), max(2 * _CACHED_VALUES // len(weights), 128))
         return np.sqrt(np.maximum(nearest, 0)).T
 

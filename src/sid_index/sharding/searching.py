@@ -40,7 +40,8 @@ def search(
     own_rows: NDArray[np.int32] | None = None,
 ) -> Merged:
     """Queries that are stored rows do not find their `own_rows` (m, shards)."""
-    count, size = len(queries), max(_BATCH_VALUES // (queries.shape[1] + 4 * k), 1)
+    count = len(queries)
+    size = count // (count * (queries.shape[1] + 4 * k) // _BATCH_VALUES + 1) + 1  # even passes
     labels, costs = np.full((count, k), -1), np.full((count, k), np.inf, np.float32)
     visits = np.zeros(count, np.int64)
     for part in (slice(start, start + size) for start in range(0, count, size)):
