@@ -98,6 +98,21 @@ def test_build_uses_a_memory_map_in_place(factory, tmp_path):
     assert judged(found(index, QUERIES, 5), QUERIES, ROWS[:500], np.arange(500)) == 1
 
 
+@pytest.mark.parametrize("metric", ["l2", "ip", "cosine"])
+@pytest.mark.parametrize("ids", [None, np.arange(500)[::-1] * 2])
+def test_a_flat_index_over_a_memory_map_needs_no_host_rows(metric, ids, tmp_path, monkeypatch):
+    np.save(tmp_path / "rows.npy", ROWS[:500])
+    with monkeypatch.context() as patch:
+        for name in ("add", "add_with_ids"):
+            for kind in (faiss.IndexFlat, faiss.IndexIDMap2, faiss.IndexPreTransform):
+                patch.setattr(kind, name, None)
+        mapped = np.load(tmp_path / "rows.npy", mmap_mode="r")
+        index = sid_index.build(mapped, "Flat", metric=metric, ids=ids)
+    labels = np.arange(500) if ids is None else ids
+    for each in (index, index.to_host()):
+        assert judged(found(each, QUERIES, 5), QUERIES, ROWS[:500], labels, metric) == 1
+
+
 @pytest.mark.parametrize("factory", ["BFlat", "BHNSW16"])
 def test_binary_indexes_answer_in_hamming_distance(factory):
     codes, queries = np.packbits(ROWS > 0.05, axis=1), np.packbits(QUERIES > 0.05, axis=1)

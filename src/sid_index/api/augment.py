@@ -7,7 +7,7 @@ import numpy as np
 from sid_index import hooks
 from sid_index.checks import as_count, as_floats, as_matrix, as_recall
 from sid_index.hosts.contents import Contents
-from sid_index.hosts.reading import codec_for, make_host, originals_for, read_host
+from sid_index.hosts.reading import codec_for, made_contents, read_host
 from sid_index.index.base import Index, checked_sample
 from sid_index.index.dialects import index_of
 from sid_index.index.fitting import fit
@@ -77,11 +77,7 @@ def build(
     if queries is not None:  # before the long wait
         as_floats(queries, "the queries", rows.shape[1])
     with showing_progress(progress):
-        host = make_host(rows, index, metric, ids)
-        originals = originals_for(host, rows, ids) if keep_originals else None
-        contents = read_host(host, vectors=originals)
-        del host, originals
-        return _fitted(contents, options, queries)
+        return _fitted(made_contents(rows, index, metric, ids, keep_originals), options, queries)
 
 
 def _fitted(contents: Contents, options: _Options, queries: Any) -> Index:

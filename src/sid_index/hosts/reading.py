@@ -1,15 +1,17 @@
 """From a host to plain arrays and back, through whichever adapter knows the host."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sid_index import hooks
 from sid_index.checks import as_matrix, as_metric, check_finite
 from sid_index.hosts.adapter import Adapter, Codec
-from sid_index.hosts.contents import Blueprint, Contents
+from sid_index.hosts.contents import Blueprint, Contents, Labels
 from sid_index.hosts.faiss_host import adapter as faiss_adapter
 from sid_index.hosts.faiss_host import maker as faiss_maker
 from sid_index.hosts.faiss_host.coding import coding_of
@@ -17,7 +19,7 @@ from sid_index.hosts.faiss_host.forks import fork_safe
 from sid_index.hosts.faiss_host.parts import take_apart
 from sid_index.hosts.hnswlib_host import maker as hnswlib_maker
 from sid_index.hosts.ids import as_labels
-from sid_index.hosts.originals import is_mapped
+from sid_index.hosts.originals import adopted, is_mapped
 from sid_index.search.vectors import block_slices
 
 
@@ -68,16 +70,41 @@ def make_host(vectors: Any, index: str = "HNSW16,Flat", metric: str = "l2", ids:
     if not isinstance(index, str):
         raise TypeError(f"index must be a FAISS factory string or 'hnswlib', but is {index!r}.")
     labels = None if ids is None else as_labels(ids, len(rows))
-    for part in block_slices(*rows.shape):
-        check_finite(rows[part], "the vectors", part.start)
+    _check_rows(rows)
     if index == "hnswlib":
         return hnswlib_maker.make_index(rows, metric, labels)
     return faiss_maker.make_index(rows, index, metric, labels)
 
 
-def originals_for(host: Any, vectors: Any, ids: Any) -> Any:
+def made_contents(
+    rows: NDArray[Any], index: str, metric: str, ids: Any, keep_originals: bool
+) -> Contents:
+    """The contents of the host that `make_host` would build."""
+    if keep_originals and index == "Flat" and is_mapped(rows):
+        return _flat_over(rows, metric, None if ids is None else as_labels(ids, len(rows)))
+    host = make_host(rows, index, metric, ids)
+    return read_host(host, vectors=_originals_for(host, rows, ids) if keep_originals else None)
+
+
+def _flat_over(rows: NDArray[Any], metric: str, labels: Labels | None) -> Contents:
+    """A Flat host has nothing but its rows, so an empty one spares a copy of them."""
+    _check_rows(rows)
+    host = make_host(rows[:0], "Flat", metric, None if labels is None else labels[:0])
+    empty = read_host(host, vectors=rows[:0])
+    vectors = adopted(rows, codec_for(empty.blueprint).to_stored)
+    return replace(
+        empty, vectors=vectors, labels=np.arange(len(rows)) if labels is None else labels
+    )
+
+
+def _check_rows(rows: NDArray[Any]) -> None:
+    for part in block_slices(*rows.shape):
+        check_finite(rows[part], "the vectors", part.start)
+
+
+def _originals_for(host: Any, rows: NDArray[Any], ids: Any) -> Any:
     """What to pass as `vectors` beside a host from `make_host`; None if its own rows serve."""
-    rows, loses, keeps_order = as_matrix(vectors, "vectors"), False, False
+    loses = keeps_order = False
     if faiss_adapter.recognises(host):
         parts = take_apart(host)
         if parts.is_binary:
