@@ -14,14 +14,13 @@ from sid_index.cli.commands.search import search
 from sid_index.cli.commands.tune import tune
 
 # The library's errors name its Python arguments, which are options here.
-_ARGUMENTS = r"\b(id_column|column|delimiter|decimal|header|encoding|metric|vectors)"
+_ARGUMENTS = r"\b(id_column|column|delimiter|decimal|encoding|metric|vectors)"
 _REWORDINGS = {
     r"id_column to other ids or to False": "id_column to other ids or to none",
-    r"header=True": "--header",
-    r"header=False": "--no-header",
+    r"Set header to true or false": "Pass --header or --no-header",
     _ARGUMENTS + r"=(?=['\"])": r"--\1 ",
     _ARGUMENTS + r"=": r"--\1",
-    r"\b([Ss]et|out) (column|delimiter|decimal|header|encoding)\b": r"\1 --\2",
+    r"\b([Ss]et|out|with) (column|delimiter|decimal|encoding)\b": r"\1 --\2",
     r"(--)?\bid_column\b": "--id-column",
 }
 

@@ -19,6 +19,7 @@ from sid_index.index.reporting import health_of, live_vectors_of, unreachable_in
 from sid_index.search.vectors import Rows, Vectors
 
 _MOST_ROWS, _MOST_VALUES = 100_000, 50_000_000
+_HOST = "HNSW16,Flat"
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,5 +71,5 @@ def _on_sample(whole: _Whole, queries: Any, k: int, count: int, settings: dict[s
         queries = whole.vectors.take(others)
     health = health_of(whole.vectors, whole.unreachable, lambda found: whole.ids[found].tolist())
     sample = VectorFile(whole.vectors.take(rows), whole.ids[rows], whole.metric)
-    findings = index_of(sample, **settings).report(queries, k).findings
-    return Report(replace(findings, points=len(whole.ids), health=health))
+    findings = index_of(sample, index=_HOST, **settings).report(queries, k).findings
+    return Report(replace(findings, host=_HOST, points=len(whole.ids), health=health))

@@ -20,7 +20,7 @@ def subject(found: Findings) -> str:
     if found.measured_points < found.points:
         return text + (
             f"Duplicates and unreachable points are counted among all of them; the rest is "
-            f"measured on a random {found.measured_points:,}, in a new {found.host}."
+            f"measured on a random {found.measured_points:,}, in a new {found.host} index."
         )
     return text + f"Host: {found.host}."
 
