@@ -33,8 +33,7 @@ def demo(
         err=as_json,
     )
     with showing_progress(None):
-        data = synthetic.embeddings(rows + 2 * _QUERIES, np.random.default_rng(0))
-        vectors, to_calibrate, to_measure = np.split(data, [rows, rows + _QUERIES])
-        report = sid_index.build(vectors, queries=to_calibrate).report(to_measure)
+        data = synthetic.embeddings(rows + _QUERIES, np.random.default_rng(0))
+        report = sid_index.build(data[:rows]).report(data[rows:])
     show_report(report.retitled("Demo on synthetic data"), html, as_json, synthetic=True)
     echo("\nOn your own index or vectors: sid-index tune FILE -o tuned.sid", err=as_json)
