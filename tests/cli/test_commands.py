@@ -69,9 +69,10 @@ def write(name):
 )
 def test_every_command_gives_the_same_on_every_format(suffix):
     write(name := f"points.{suffix}")
-    source, values = f"{name} --metric l2", sid_index.estimate(POINTS)
+    source, index = f"{name} --metric l2", sid_index.build(POINTS)
+    values, labels = index.structural_id, sid_index.partition(index if suffix == "sid" else POINTS)
     assert answer(f"profile {source}")["median_id"] == pytest.approx(np.median(values), rel=1e-4)
-    assert answer(f"partition {source}")["partition"] == sid_index.partition(POINTS).tolist()
+    assert answer(f"partition {source}")["partition"] == labels.tolist()
     assert answer(f"tune {source} -o out.sid")["comparison"]["ours"]["overall"]["recall"] >= 0.95
     found, (ids, distances) = answer("search out.sid queries.npy -k 3"), nearest(POINTS, 3, QUERIES)
     assert found["ids"] == ids.tolist()

@@ -103,7 +103,7 @@ def test_planted_faults_are_counted_named_and_advised_on():
     [
         ("IVF16,Flat", "ip", "nprobe"),
         ("IDMap,HNSW8,SQ8", "cosine", "efSearch"),
-        ("PCA8,HNSW8", "l2", "efSearch"),
+        ("PCA32,HNSW8", "l2", "efSearch"),
         ("Flat", "l2", None),
         ("hnswlib", "cosine", "ef"),
         ("BHNSW8", "l2", "efSearch"),

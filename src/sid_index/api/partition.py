@@ -15,6 +15,7 @@ from sid_index.api.points import Points, as_points
 from sid_index.checks import as_count
 from sid_index.dimension.neighbourhood import Neighbourhood
 from sid_index.index.base import Index
+from sid_index.index.fitting import NEIGHBOURS
 from sid_index.partitioning.groups import natural_cuts, regional
 from sid_index.partitioning.shares import assign, equal_cuts
 from sid_index.progress import showing_progress
@@ -93,8 +94,9 @@ def partition(
     find_cuts = _cutting(partitions, cuts, estimator)
     natural = find_cuts is natural_cuts
     with showing_progress(progress):
-        find_near, near_to = _searches(data, k, metric, as_count(seed, "seed", 0, 2**63))
         holds_values = estimator == own and k is None and metric in (None, data.metric)
+        k = NEIGHBOURS if holds_values else k
+        find_near, near_to = _searches(data, k, metric, as_count(seed, "seed", 0, 2**63))
         near = None if holds_values and not natural else find_near()
         values = data.structural_id if near is None or holds_values else measure(estimator, near)
         regions = regional(values, near.ids) if near is not None and natural else None

@@ -49,7 +49,7 @@ class Router:
         if not self.needs or too_few or k > self.needs[0].shape[1]:
             return np.inf
         needed = (np.quantile(needs[:, :k], 1 - loss, method="higher") for needs in self.needs)
-        ratio = float(max(_LEAST_RATIO, *needed))
+        ratio = max(_LEAST_RATIO, *map(float, needed))
         return ratio if ratio < self.widest else np.inf
 
     def visits(self, queries: Floats, ratio: float) -> NDArray[np.bool_]:
