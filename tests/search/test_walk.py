@@ -10,6 +10,7 @@ from sid_index.calibration.fitting import Needs
 from sid_index.calibration.sampling import Sample
 from sid_index.search import building
 from sid_index.search.effort import Effort, Rule
+from sid_index.search.estimates import EUCLIDEAN, LIFTED
 from sid_index.search.outliers import join_outliers, least_linked
 from sid_index.search.vectors import Vectors
 from sid_index.search.walk import BUDGET, ESTIMATES, REASON, Walk
@@ -58,6 +59,17 @@ def test_only_allowed_rows_are_returned():
 def test_a_stored_query_never_finds_itself():
     rows = Walk(graph(), 5, Effort((1.1,), 0.05)).run(ROWS[:200], NODES[:200]).rows
     assert (rows != NODES[:200, None]).all()
+
+
+@pytest.mark.parametrize("form", [EUCLIDEAN, LIFTED])
+def test_a_ceiling_saves_work_and_keeps_the_rows_below_it(form):
+    costs = SQUARES if form == EUCLIDEAN else -QUERIES @ ROWS.T
+    shaped = replace(graph(), form=form, radius=np.linalg.norm(ROWS, axis=1).max())
+    walk, best = Walk(shaped, 200, Effort((1.25,), 0.05)), np.argsort(costs)[:, :20]
+    capped = walk.run(QUERIES, ceilings=np.sort(costs)[:, 19].astype(np.float32))
+    assert capped.gave_up == 0
+    assert (capped.rows[:, :20, None] == best[:, None]).any(axis=2).mean() > 0.95
+    assert capped.notes[:, ESTIMATES].sum() < 0.7 * walk.run(QUERIES).notes[:, ESTIMATES].sum()
 
 
 def test_a_budget_ends_a_walk():

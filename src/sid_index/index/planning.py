@@ -13,7 +13,7 @@ from sid_index.index.state import State
 from sid_index.search.panels import are_finite
 from sid_index.search.scan import Found
 from sid_index.search.vectors import Floats
-from sid_index.search.walk import GAVE_UP, NO_ROWS, NOTES, REASON, Effort, Walk, Walked
+from sid_index.search.walk import GAVE_UP, NO_COSTS, NO_ROWS, NOTES, REASON, Effort, Walk, Walked
 
 SCANNED = GAVE_UP + 1  # one more reason in a query's notes
 _SCAN_NOTES = np.where(np.arange(NOTES) == REASON, SCANNED, 0).astype(np.float32)[None]
@@ -49,14 +49,16 @@ class Plan:
             eligible[state.heads[allowed[: len(state.heads)]]] = True
         return Walk(replace(state.graph, vectors=state.vectors), self._k, effort, allowed, eligible)
 
-    def run(self, queries: Floats, own_rows: NDArray[np.int32] = NO_ROWS) -> Walked:
-        """Queries that are stored rows do not find their `own_rows`."""
+    def run(
+        self, queries: Floats, own_rows: NDArray[np.int32] = NO_ROWS, ceilings: Floats = NO_COSTS
+    ) -> Walked:
+        """As `Walk.run`, but every query gets its answer."""
         if self._walk is None:
             if not are_finite(queries):
                 check_finite(queries, "the queries")
             notes = _SCAN_NOTES.repeat(len(queries), 0)
             return Walked(*self._scan(queries, own_rows), notes, 0)
-        walked = self._walk.run(queries, own_rows)
+        walked = self._walk.run(queries, own_rows, ceilings)
         if walked.gave_up:
             check_finite(queries, "the queries")
             again = walked.notes[:, REASON] == GAVE_UP

@@ -73,6 +73,14 @@ def aim(
 
 
 @inline
+def as_estimate(cost: float, coder: Record, query: Pointer, form: int, radius: float) -> float:
+    """What `estimate` would give for a row at this exact cost."""
+    if form != EUCLIDEAN:
+        cost = 2 * radius * (radius + cost / (np.sqrt(dot(query, query, coder.dim)) + 1e-20))
+    return max(cost, 0) * coder.unit * coder.unit + coder.floor
+
+
+@inline
 def _round_to_words(values: Pointer, dim: int, per_step: float, words: Pointer) -> None:
     for at in range(dim):
         words[at] = np.int32(np.rint(values[at] * per_step))

@@ -61,6 +61,7 @@ _LANE = Layout(
     phase=INT,
     expanding=INT,
     ratio=FLOAT,
+    ceiling=FLOAT,
 )
 lane_at = _LANE.view
 _PROBE_AT = -(-_LANE.size // LINE) * LINE

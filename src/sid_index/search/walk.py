@@ -31,8 +31,9 @@ from sid_index.kernels.memory import (
 )
 from sid_index.kernels.structs import Layout, Record, Struct
 from sid_index.kernels.threads import for_chunks
+from sid_index.search.codes import coder_at
 from sid_index.search.effort import Effort
-from sid_index.search.estimates import EUCLIDEAN, LEAST, MOST, probe_at
+from sid_index.search.estimates import EUCLIDEAN, LEAST, MOST, as_estimate, probe_at
 from sid_index.search.graph import Graph, graph_at
 from sid_index.search.keys import NO_KEY, key_cost, key_row, make_key
 from sid_index.search.panels import peak_of
@@ -62,7 +63,8 @@ RATIO, EXHAUSTED, BUDGET, GAVE_UP = range(4)
 
 _LANES = 4
 _IDLE, _EXPANDING, _SCORING, _DECIDING, _CONFIRMING = range(5)
-NO_ROWS = np.empty(0, np.int32)
+NO_ROWS, NO_COSTS = np.empty(0, np.int32), np.empty(0, np.float32)
+_NO_CEILING = np.float32(np.inf)
 
 _PLAN = Layout(
     "Plan",
@@ -128,21 +130,27 @@ class Walk:
             budget=self.budget,
         )
 
-    def run(self, queries: Floats, own_rows: NDArray[np.int32] = NO_ROWS) -> Walked:
-        """Search contiguous queries. Queries that are stored rows never enter their `own_rows`."""
+    def run(
+        self, queries: Floats, own_rows: NDArray[np.int32] = NO_ROWS, ceilings: Floats = NO_COSTS
+    ) -> Walked:
+        """Search contiguous queries. Queries that are stored rows never enter their `own_rows`.
+
+        With `ceilings`, k rows are known elsewhere at these costs, so worse ones may be left out.
+        """
         count, plan = len(queries), self.struct.address
         rows, costs = np.empty((count, self.k), np.int64), np.empty((count, self.k), np.float32)
         notes = np.empty((count, NOTES), np.float32)
         queries = queries if queries.flags.writeable else queries.copy()  # spares a compilation
         if count <= 16:
-            return Walked(rows, costs, notes, _walk(plan, queries, own_rows, rows, costs, notes))
+            failed = _walk(plan, queries, own_rows, ceilings, rows, costs, notes)
+            return Walked(rows, costs, notes, failed)
 
         gave_up = []
 
         def work(start: int, stop: int) -> None:
             part = slice(start, stop)
             out = rows[part], costs[part], notes[part]
-            gave_up.append(_walk(plan, queries[part], own_rows[part], *out))
+            gave_up.append(_walk(plan, queries[part], own_rows[part], ceilings[part], *out))
 
         for_chunks(work, count, min(max(count // 16, 16), 256))
         return Walked(rows, costs, notes, -1 if -1 in gave_up else sum(gave_up))
@@ -153,6 +161,7 @@ def _walk(
     address: int,
     queries: Floats,
     own_rows: NDArray[np.int32],
+    ceilings: Floats,
     rows: NDArray[np.int64],
     costs: Floats,
     notes: Floats,
@@ -163,7 +172,14 @@ def _walk(
     size = lane_bytes(graph_at(plan.graph), plan.seen_bits, plan.capacity)
     lanes = min(_LANES, len(queries))
     memory = np.empty(lanes * size + LINE, np.uint8)
-    asked = (start_of(queries), len(queries), start_of(own_rows), len(own_rows))
+    asked = (
+        start_of(queries),
+        len(queries),
+        start_of(own_rows),
+        len(own_rows),
+        start_of(ceilings),
+        len(ceilings),
+    )
     out = (start_of(rows), start_of(costs), start_of(notes))
     gave_up = _take_turns(plan, line_start(start_of(memory)), size, lanes, asked, out)
     keep_until_here(memory)
@@ -203,10 +219,13 @@ def _take_turns(plan: Record, memory: Pointer, size: int, lanes: int, asked: Any
 
 @inline
 def _start(plan: Record, lane: Record, asked: Any, query: int) -> None:
-    queries, _, own_rows, own_count = asked
+    queries, _, own_rows, own_count, ceilings, ceiling_count = asked
     graph, own = graph_at(plan.graph), np.int64(own_rows[query]) if own_count else -1
-    begin(lane, graph, ahead(queries, query * store_at(graph.vectors).dim), own)
-    lane.query, lane.ratio = query, plan.widest
+    point, coder = ahead(queries, query * store_at(graph.vectors).dim), coder_at(graph.coder)
+    begin(lane, graph, point, own)
+    lane.query, lane.ratio, lane.ceiling = query, plan.widest, _NO_CEILING
+    if ceiling_count:
+        lane.ceiling = as_estimate(ceilings[query], coder, point, graph.form, graph.radius)
     if plan.from_own_row:
         lane.expanding, lane.phase = own, _EXPANDING
     else:
@@ -222,6 +241,8 @@ def _decide(plan: Record, lane: Record, notes: Pointer) -> None:
         settle(lane, graph)
         lane.ratio = _ratio_for(plan, lane)
     anchor = _ranked(plan, lane, plan.beam)
+    if lane.hardness >= 0:
+        anchor = min(anchor, max(lane.ceiling, estimate_of(pool[0])))
     stop = anchor * lane.ratio
     lane.reach = min(max(stop, anchor + plan.gate * np.sqrt(anchor)), MOST)
     lane.size = trim(pool, lane.size, lane.reach)
@@ -259,7 +280,7 @@ def _ranked(plan: Record, lane: Record, rank: int) -> float:
 @inline
 def _shortlist(plan: Record, lane: Record) -> None:
     """Keep in the pool only the rows whose exact distance might enter the top k."""
-    pool, kth, count = lane.pool, _ranked(plan, lane, plan.k), 0
+    pool, kth, count = lane.pool, min(_ranked(plan, lane, plan.k), lane.ceiling), 0
     limit, at = min(kth + plan.gate * np.sqrt(kth), MOST), 0
     while estimate_of(pool[at]) <= limit:
         key = pool[at]
@@ -295,7 +316,7 @@ def _confirm(plan: Record, lane: Record, queries: Pointer, out: Any) -> bool:
     notes = ahead(out[2], lane.query * NOTES)
     notes[ESTIMATES], notes[CONFIRMED] = lane.work, lane.size
     note_traits(lane, notes)
-    if found < k:
+    if found < k and lane.ceiling > MOST:
         notes[REASON] = GAVE_UP
     return notes[REASON] == GAVE_UP
 

@@ -38,7 +38,9 @@ class Truth:
         """The k least costs (m, k) in the whole index."""
         return np.sort(self.costs[:, :, :k].reshape(len(self.costs), -1), axis=1)[:, :k]
 
-    def probed(self, fleet: Fleet, k: int) -> tuple[NDArray[np.int16], NDArray[np.float64]]:
+    def probed(
+        self, fleet: Fleet, k: int, ceilings: Floats
+    ) -> tuple[NDArray[np.int16], NDArray[np.float64]]:
         """The true neighbours found (m, shards, levels), and the time of a visit at each level."""
         bounds = self.merged(k)[:, -1:]
         held = (self.costs[:, :, :k] <= bounds[:, None]).sum(axis=2)
@@ -47,6 +49,7 @@ class Truth:
             shard: (
                 self.queries[rows],
                 self.own_rows[rows, shard],
+                ceilings[rows, shard],
                 bounds[rows],
                 held[rows, shard],
                 k,
@@ -104,7 +107,13 @@ def _equal_rows(vectors: Vectors, queries: Floats, found: Any, own_costs: Floats
 
 
 def _hits_by_level(
-    store: Store, queries: Floats, own_rows: Any, bounds: Floats, held: Any, k: int
+    store: Store,
+    queries: Floats,
+    own_rows: Any,
+    ceilings: Floats,
+    bounds: Floats,
+    held: Any,
+    k: int,
 ) -> Any:
     """A query that has found all that the shard holds for it is not run at the higher levels."""
     state = store.core.settled()
@@ -116,7 +125,7 @@ def _hits_by_level(
         if not (plan.walks and effort and state.graph):
             break
         times[level] = walk_cost(state.graph, effort.work)
-        costs = plan.run(queries[short], own_rows[short]).costs
+        costs = plan.run(queries[short], own_rows[short], ceilings[short]).costs
         hits[short, level] = np.minimum((costs <= bounds[short]).sum(axis=1), held[short])
         short = short[hits[short, level] < held[short]]
     return hits, times

@@ -73,8 +73,9 @@ class _Choices:
     """What every route, as the places of its fields in LEVELS and _LIMITS, finds at one k."""
 
     def __init__(self, fleet: Fleet, router: Router | None, truth: Truth, k: int) -> None:
-        hits, self._times = truth.probed(fleet, k)
         nearest, remote = _order_of_visits(router, truth, k)
+        known = np.where(nearest, truth.costs[:, :, k - 1], np.inf).min(axis=1, keepdims=True)
+        hits, self._times = truth.probed(fleet, k, np.where(nearest, np.inf, known))
         steps = np.where(nearest, len(_LIMITS), np.searchsorted(_LIMITS, remote))
         later = np.zeros((len(_LIMITS) + 1, len(hits), len(LEVELS)), np.int32)
         for shard in range(len(fleet)):

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from sid_index.index.planning import Plan, usual_effort
 from sid_index.search.scan import Found
 from sid_index.search.vectors import Floats
+from sid_index.search.walk import NO_ROWS
 from sid_index.sharding.fleet import Fleet
 from sid_index.sharding.router import Router, remoteness
 from sid_index.sharding.store import Store
@@ -92,15 +93,25 @@ class _Batch:
             s: np.flatnonzero(wanted[:, s]) for s in np.flatnonzero(wanted.any(axis=0)).tolist()
         }
         calls = {
-            shard: (self.queries[rows], k, recall, None if own is None else own[rows, shard])
+            shard: (
+                self.queries[rows],
+                k,
+                recall,
+                NO_ROWS if own is None else own[rows, shard],
+                self.best[1][rows, -1],
+            )
             for shard, rows in asked.items()
         }
         return [(asked[shard], found) for shard, found in self.fleet.ask(_search, calls).items()]
 
 
-def _search(store: Store, queries: Floats, k: int, recall: float, own_rows: Any) -> Found:
-    if own_rows is None:
-        return store.core.search(queries, k, recall)
-    state = store.core.settled()
-    rows, costs, _, _ = Plan(state, k, usual_effort(state, k, recall)).run(queries, own_rows.copy())
-    return np.append(state.labels, -1)[rows], costs
+def _search(
+    store: Store, queries: Floats, k: int, recall: float, own_rows: Any, ceilings: Floats
+) -> Found:
+    """Rows beyond the `ceilings`, which are the k-th costs so far, may be left out."""
+    state = store.core.settled() if len(own_rows) else store.core.state
+    plan = Plan(state, k, usual_effort(state, k, recall))
+    rows, costs, _, _ = plan.run(queries, own_rows.copy(), ceilings.copy())
+    labels = np.full(rows.shape, -1)
+    labels[rows >= 0] = state.labels[rows[rows >= 0]]
+    return labels, costs
