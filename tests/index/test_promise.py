@@ -31,7 +31,7 @@ def true_costs(queries, rows, metric="l2"):
     queries, rows = queries.astype(float), rows.astype(float)
     if metric == "ip":
         return -queries @ rows.T
-    queries, rows = queries - rows.mean(axis=0), rows - rows.mean(axis=0)
+    queries, rows = queries - rows[0], rows - rows[0]
     return np.square(rows).sum(axis=1) - 2 * queries @ rows.T
 
 
@@ -119,6 +119,12 @@ def test_inner_products_with_uneven_norms_before_and_after_growth(factory):
     assert_walks_at_target(index, QUERIES, rows[:22_000], 100, "ip")
     index.add(rows[22_000:])
     assert_walks_at_target(index, QUERIES, rows, 10, "ip")
+
+
+def test_a_few_far_rows_do_not_spoil_the_codes():
+    rows = ROWS[:6000].copy()
+    rows[[5, 77]] *= 1e6
+    assert_walks_at_target(sid_index.build(rows, "Flat"), QUERIES, rows)
 
 
 def test_zero_rows_and_copies_are_worked_around_and_named():

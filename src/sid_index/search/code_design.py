@@ -17,6 +17,7 @@ GRID_STEP = {2: 0.996, 4: 0.335, 7: 0.057}
 _ROUNDING_NOISE = {2: 0.135, 4: 0.0117, 7: 0.0003}
 _QUERY_NOISE = 5e-5  # the same share for the query's bytes
 _MOST_LINES = 32
+_STRAY = 20  # times as far out as nine rows in ten
 _PROBES, _PROBE_RANK = 192, 16
 
 
@@ -53,6 +54,7 @@ class Shape:
 
 def measure_spectrum(vectors: Vectors, rows: NDArray[Any], rng: np.random.Generator) -> Spectrum:
     sample = np.sort(rng.choice(rows, min(len(rows), 6000 + 4 * vectors.dim), replace=False))
+    sample = _without_strays(vectors, sample)
     parts = [sample[part] for part in block_slices(len(sample), vectors.dim)]
     centre = sum(vectors.take(part).sum(axis=0, dtype=np.float64) for part in parts) / len(sample)
     centre = np.asarray(centre, np.float32)
@@ -71,6 +73,14 @@ def measure_spectrum(vectors: Vectors, rows: NDArray[Any], rng: np.random.Genera
     )
     variance /= variance.sum()
     return Spectrum(centre, unit, axes, variance, *_local_shape(probes, neighbours, variance))
+
+
+def _without_strays(vectors: Vectors, sample: NDArray[Any]) -> NDArray[Any]:
+    """One corrupt row, far from all others, would otherwise set the codes' centre and scale."""
+    middle = np.median(vectors.take(sample[:: len(sample) // 64 + 1]), axis=0)
+    blocks = (vectors.take(sample[part]) for part in block_slices(len(sample), vectors.dim))
+    reach = np.concatenate([np.abs(block - middle).max(axis=1) for block in blocks])
+    return sample[reach <= _STRAY * np.quantile(reach, 0.9)]
 
 
 def _neighbourhoods(
