@@ -33,7 +33,8 @@ def test_a_registered_estimator_works_everywhere(offer):
     assert sid_index.estimate(POINTS, first="reach", strength=0) == pytest.approx(radii[:, -1])
     host = faiss.IndexFlatL2(4)
     host.add(POINTS)
-    assert sid_index.augment(host, estimator="reach").structural_id == pytest.approx(radii[:, -1])
+    index = sid_index.augment(host, estimator="reach")
+    assert index.structural_id == pytest.approx(radii[:, 23])  # an index keeps 24 neighbours
     info = sid_index.estimators()["reach"]
     assert (info.kind, info.plugin) == ("indicator", "mine")
 

@@ -16,7 +16,7 @@ from sid_index.kernels.threads import using_threads
 from sid_index.progress import showing_progress
 
 _MOST_PARTITIONS = 64
-_Options = tuple[float, int, str, bool, int]  # the fields of `Settings` after the metric
+Options = tuple[float, int, str, bool, int]  # the fields of `Settings` after the metric
 
 
 def augment(
@@ -44,7 +44,7 @@ def augment(
     adapt: whether searches go deeper while queries are unlike the calibrated ones.
     progress: whether to show progress on stderr. By default, only on a terminal.
     """
-    options = _checked(recall, partitions, estimator, adapt, seed)
+    options = checked_options(recall, partitions, estimator, adapt, seed)
     with showing_progress(progress):
         plain = host.to_host() if isinstance(host, Index) else host
         return _fitted(read_host(plain, metric=metric, vectors=vectors), options, queries)
@@ -72,7 +72,7 @@ def build(
     keep_originals: whether recall refers to `vectors` even if the host compresses them. A memory
         map is then used in place, so its file must stay as it is.
     """
-    options = _checked(recall, partitions, estimator, adapt, seed)
+    options = checked_options(recall, partitions, estimator, adapt, seed)
     rows = as_matrix(vectors, "vectors")
     if queries is not None:  # before the long wait
         as_floats(queries, "the queries", rows.shape[1])
@@ -80,7 +80,7 @@ def build(
         return _fitted(made_contents(rows, index, metric, ids, keep_originals), options, queries)
 
 
-def _fitted(contents: Contents, options: _Options, queries: Any) -> Index:
+def _fitted(contents: Contents, options: Options, queries: Any) -> Index:
     blueprint, settings = contents.blueprint, Settings(contents.metric, *options)
     sample = None if queries is None else checked_sample(codec_for(blueprint), queries).copy()
     status = np.full(len(contents.labels), LIVE, np.uint8)
@@ -91,7 +91,7 @@ def _fitted(contents: Contents, options: _Options, queries: Any) -> Index:
     return index_of(state, blueprint)
 
 
-def _checked(recall: Any, partitions: Any, estimator: str, adapt: Any, seed: Any) -> _Options:
+def checked_options(recall: Any, partitions: Any, estimator: str, adapt: Any, seed: Any) -> Options:
     hooks.find("estimators", estimator)
     count = as_count(partitions, "partitions", most=_MOST_PARTITIONS)
     return as_recall(recall), count, estimator, bool(adapt), as_count(seed, "seed", 0, 2**63 - 1)

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from sid_index.api.augment import _checked
+from sid_index.api.augment import checked_options
 from sid_index.checks import MAX_SHARDS, as_count, as_metric
 from sid_index.hosts.ids import as_labels
 from sid_index.index.saving.atomic import AnyPath
@@ -49,7 +49,7 @@ def shard(
     actor_options: Ray's options for each actor. `num_cpus` also sets its threads.
     """
     # A shard sees its neighbours' queries too, which it would take for drift.
-    options = _checked(recall, partitions, "structural", False, seed)
+    options = checked_options(recall, partitions, "structural", False, seed)
     settings = Settings(as_metric("l2" if metric is None else metric), *options)
     count = None if shards is None else as_count(shards, "shards", most=MAX_SHARDS)
     if (column is not None or isinstance(ids, str)) and not sources.is_dataset(vectors):

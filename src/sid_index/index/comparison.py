@@ -95,7 +95,7 @@ def _our_search(state: State, questions: _Questions, k: int, recall: float) -> S
         route = Watches().route(state, (k, recall), None)
         if isinstance(route, Route):
             route.run(sample.queries)
-            plan = route._plan
+            plan = route.plan
 
     def search(which: Rows) -> Rows:
         # Mapping users' queries is part of the host's time, so it is part of ours.

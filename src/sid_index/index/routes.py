@@ -38,13 +38,13 @@ class Watches:
 
 class Route:
     def __init__(self, state: State, usual: Plan, watch: Watch) -> None:
-        self._usual = self._plan = usual
+        self._usual = self.plan = usual
         self._watch, self._tracer = watch, partial(_traced, weakref.proxy(state))
         self._effort: object = watch.usual_effort
 
     def run(self, queries: Floats) -> Walked:
         watch = self._watch
-        plan = self._plan if watch.effort is self._effort else self._replanned()
+        plan = self.plan if watch.effort is self._effort else self._replanned()
         # If the watch has switched to scans, walks must still show when queries are usual again.
         walking = plan if plan.walks else self._usual
         walked = walking.run(queries)
@@ -55,7 +55,7 @@ class Route:
     def _replanned(self) -> Plan:
         effort = self._watch.effort
         plan = self._usual if effort is self._watch.usual_effort else self._usual.at(effort)
-        self._plan, self._effort = plan, effort
+        self.plan, self._effort = plan, effort
         return plan
 
 
