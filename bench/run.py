@@ -142,7 +142,7 @@ def draw(sets: dict[str, Curves], path: Path) -> None:
 
 def main() -> None:
     parser = argument_parser(__doc__)
-    parser.add_argument("--queries", type=int, default=2500)
+    parser.add_argument("--queries", type=int, default=5000)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--plot", type=Path, default=Path("speed.png"))
     arguments = parser.parse_args()
