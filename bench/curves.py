@@ -4,13 +4,14 @@ import random
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from peers import Search
 
 Recalls = Callable[[np.ndarray], np.ndarray]  # from the ids found to each query's recall
 EFS = tuple(int(10 * 1.35**step) for step in range(26))
+SLOWEST = 2e-3  # seconds a query at which a sweep gives up, since some graphs cap their recall
 TARGETS = (0.6, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99, 0.995)
 
 
@@ -27,6 +28,11 @@ class Point:
 
 
 Curve = list[Point]
+
+
+class Goal(NamedTuple):
+    recall: float
+    among: Any = slice(None)  # the queries whose mean it is
 
 
 def one_by_one(search: Search) -> Search:
@@ -48,14 +54,17 @@ class Task:
 
         return Point(run, setting, self.recalls(run()))
 
-    def sweep(self, search: Search, settings: Iterable[Any], low: float, high: float) -> Curve:
-        """Rising settings, from the last whose recall is under `low` to the first over `high`."""
+    def sweep(self, search: Search, settings: Iterable[Any], low: float, *goals: Goal) -> Curve:
+        """Rising settings, from the last whose recall is under `low` until the goals are met."""
         curve: Curve = []
         for setting in settings:
-            curve.append(self.point(search, setting))
-            if curve[-1].recall < low:
+            start = time.perf_counter()
+            curve.append(last := self.point(search, setting))
+            if last.recall < low:
                 del curve[:-1]
-            if curve[-1].recall >= high:
+            if time.perf_counter() - start > SLOWEST * len(self.queries):
+                break
+            if all(last.recalls[among].mean() >= recall for recall, among in goals):
                 break
         return curve
 
@@ -91,6 +100,11 @@ def interpolate(
 def seconds_at(curve: Curve, recall: float, among: Any = slice(None)) -> float:
     """Seconds per query where the queries `among` have this mean recall."""
     return interpolate(curve, [each.seconds for each in curve], recall, among)
+
+
+def peer_seconds_at(curve: Curve, recall: float, among: Any = slice(None)) -> float:
+    """A peer that never reaches the recall counts at its last setting, which flatters it."""
+    return float(np.nan_to_num(seconds_at(curve, recall, among), nan=curve[-1].seconds))
 
 
 def _depth(recall: float) -> float:

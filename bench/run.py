@@ -15,9 +15,11 @@ from curves import (
     EFS,
     TARGETS,
     Curve,
+    Goal,
     Task,
     at_target,
     one_by_one,
+    peer_seconds_at,
     print_table,
     seconds_at,
     time_all,
@@ -65,25 +67,26 @@ def measure(data: DataSet, count: int, repeats: int) -> tuple[Curves, Row, Row]:
     faiss.omp_set_num_threads(1)
     task, hard = Task(data.queries[:count], 10, data.recalls), data.hardest_fifth()[:count]
     default = task.point(five, 0.95)
-    high = 1 - (1 - default.recalls[hard].mean()) / 4
+    equal, fair = Goal(default.recall), Goal(default.recalls[hard].mean(), hard)
     curves = {
-        FAISS: task.sweep(host, EFS, 0.93, high),
-        HNSWLIB: task.sweep(hnswlib, EFS, 0.93, default.recall),
-        SYMPHONY: task.sweep(symphony, EFS, 0.93, 0.99),
-        FIXED: task.sweep(fixed_ef(indexes[0]), [(ef, 0.98) for ef in EFS], 0.93, high),
-        ONE: task.sweep(one, TARGETS, 0.93, max(high, 0.99)),
-        FIVE: task.sweep(five, TARGETS, 0.93, 0.99),
+        FAISS: task.sweep(host, EFS, 0.93, equal, fair),
+        HNSWLIB: task.sweep(hnswlib, EFS, 0.93, equal),
+        SYMPHONY: task.sweep(symphony, EFS, 0.93, Goal(0.99)),
+        FIXED: task.sweep(fixed_ef(indexes[0]), [(ef, 0.98) for ef in EFS], 0.93, equal, fair),
+        ONE: task.sweep(one, TARGETS, 0.93, Goal(0.99), fair),
+        FIVE: task.sweep(five, TARGETS, 0.93, Goal(0.99)),
     }
-    deep, alone = replace(task, k=100), replace(task, queries=task.queries[:1000])
+    alone = replace(task, queries=task.queries[:1000])
+    deep = replace(alone, k=100)
     single = alone.point(one_by_one(five), 0.95)
     others = {
         "default": [default],
         "threaded": [task.point(on_two_threads(five), 0.95)],
-        "deep": deep.sweep(one, TARGETS, 0.95, 0.95),
-        "deep peer": deep.sweep(symphony, [10 * ef for ef in EFS], 0.95, 0.95),
+        "deep": deep.sweep(one, TARGETS, 0.95, Goal(0.95)),
+        "deep peer": deep.sweep(symphony, [10 * ef for ef in EFS], 0.95, Goal(0.95)),
         "single": [single],
-        "single host": alone.sweep(one_by_one(host), EFS, single.recall, single.recall),
-        "single peer": alone.sweep(one_by_one(symphony), EFS, single.recall, single.recall),
+        "single host": alone.sweep(one_by_one(host), EFS, single.recall, Goal(single.recall)),
+        "single peer": alone.sweep(one_by_one(symphony), EFS, single.recall, Goal(single.recall)),
     }
     time_all([*curves.values(), *others.values()], repeats)
     faiss.omp_set_num_threads(threads)
@@ -94,9 +97,9 @@ def _headline(curves: Curves, hard: np.ndarray) -> Row:
     (ours,), (single,), (threaded,) = curves["default"], curves["single"], curves["threaded"]
 
     def gain(peer: str, own: str, recall: float) -> float:
-        return seconds_at(curves[peer], recall) / seconds_at(curves[own], recall)
+        return peer_seconds_at(curves[peer], recall) / seconds_at(curves[own], recall)
 
-    on_hard = seconds_at(curves[FAISS], ours.recalls[hard].mean(), hard)
+    on_hard = peer_seconds_at(curves[FAISS], ours.recalls[hard].mean(), hard)
     return {
         "Defaults: microseconds per query": ours.seconds * 1e6,
         "Defaults: mean recall": ours.recall,
@@ -119,7 +122,7 @@ def _ablation(curves: Curves, default: Any, hard: np.ndarray) -> Row:
         "Hardest fifth as at the defaults": (default.recalls[hard].mean(), hard),
     }
     return {
-        f"{goal}: {name}": seconds_at(curves[FAISS], *at) / seconds_at(curves[name], *at)
+        f"{goal}: {name}": peer_seconds_at(curves[FAISS], *at) / seconds_at(curves[name], *at)
         for goal, at in goals.items()
         for name in (FIXED, ONE, FIVE)
     }
@@ -142,7 +145,7 @@ def draw(sets: dict[str, Curves], path: Path) -> None:
 
 def main() -> None:
     parser = argument_parser(__doc__)
-    parser.add_argument("--queries", type=int, default=5000)
+    parser.add_argument("--queries", type=int, default=2500)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--plot", type=Path, default=Path("speed.png"))
     arguments = parser.parse_args()
@@ -150,6 +153,7 @@ def main() -> None:
     for name in arguments.sets:
         measured = measure(DataSet.open(arguments.data, name), arguments.queries, arguments.repeats)
         curves[name], headline[name], ablation[name] = measured
+        print(f"{name}: FAISS's last setting has recall {curves[name][FAISS][-1].recall:.3f}")
     print_table("Speed", headline)
     print_table("Times FAISS HNSW", ablation)
     draw(curves, arguments.plot)

@@ -9,7 +9,7 @@ from typing import Any
 import faiss
 import numpy as np
 import peers
-from curves import EFS, Task, at_target, one_by_one, print_table, seconds_at, time_all
+from curves import EFS, Goal, Task, at_target, one_by_one, print_table, seconds_at, time_all
 from data_sets import DataSet, argument_parser
 
 import sid_index
@@ -34,7 +34,7 @@ def gain(task: Task, ours: peers.Search, rivals: list[peers.Search], settings: A
     """Our speed at the defaults, over that of the best rival at the recall that we reach."""
     own = task.point(ours, 0.95)
     recall = min(own.recall, 0.995)
-    curves = [task.sweep(rival, settings, recall, recall) for rival in rivals]
+    curves = [task.sweep(rival, settings, recall, Goal(recall)) for rival in rivals]
     time_all([[own], *curves], REPEATS)
     # A rival that never reaches the recall counts at its best.
     reached = [curve for curve in curves if curve[-1].recall >= recall]
