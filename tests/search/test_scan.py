@@ -47,6 +47,18 @@ def test_ties_go_to_the_earlier_row_in_every_form_and_on_every_call(dtype):
         np.testing.assert_array_equal(scanner.search(queries, 20)[0], chosen[truth])
 
 
+@pytest.mark.parametrize("by_product", [False, True])
+@pytest.mark.parametrize("sampled_rows_are_special", [False, True])
+def test_a_large_k_is_exact_even_if_the_sample_misleads(by_product, sampled_rows_are_special):
+    rows = np.random.default_rng(0).integers(-3, 4, (4000, 12)).astype(np.float32)
+    rows[::16, 0] += 20 * sampled_rows_are_special
+    queries, scanner = rows[:33], Scanner(Vectors(rows), by_product=by_product, keep_codes=True)
+    costs = -queries @ rows.T if by_product else cdist(queries, rows, "sqeuclidean")
+    truth = np.argsort(costs, kind="stable")[:, :300]
+    for count in (33, 1, 2, 33, 33, 1):
+        np.testing.assert_array_equal(scanner.search(queries[:count], 300)[0], truth[:count])
+
+
 @quick
 @given(st.lists(st.lists(st.sampled_from([0.0, -0.0, 1.5]), min_size=3, max_size=3), min_size=1))
 def test_twins_are_the_equal_rows_in_order(rows):

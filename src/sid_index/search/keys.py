@@ -1,8 +1,9 @@
 """A cost and a row in one integer that sorts by cost, and then by row."""
 
 import numpy as np
+from numpy.typing import NDArray
 
-from sid_index.kernels.compiler import inline
+from sid_index.kernels.compiler import inline, kernel
 from sid_index.kernels.simd import reinterpret
 
 NO_KEY = 0x7F800000_FFFFFFFF  # an infinite cost, and row -1
@@ -11,6 +12,15 @@ NO_KEY = 0x7F800000_FFFFFFFF  # an infinite cost, and row -1
 @inline
 def make_key(cost: float, row: int) -> int:
     return _flip_negative(reinterpret(np.float32(cost), np.int32)) << 32 | row
+
+
+@kernel
+def keys_beyond(costs: NDArray[np.float32]) -> NDArray[np.int64]:
+    """As NO_KEY, but at these costs: any row that costs as much or less sorts before its key."""
+    keys = np.empty(len(costs), np.int64)
+    for at in range(len(costs)):
+        keys[at] = make_key(costs[at], NO_KEY & 0xFFFFFFFF)
+    return keys
 
 
 @inline

@@ -1,6 +1,7 @@
 """The scan engine: exact search, in which a lower bound from byte codes rules out most rows."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from sid_index.kernels.products import PEAK, REGISTER, SUMS, add_byte_products
 from sid_index.kernels.simd import Lanes, at_most, load, lowest_bit, reinterpret, splat, to_floats
 from sid_index.kernels.structs import Layout, Record, Struct
 from sid_index.kernels.threads import for_chunks, thread_count
-from sid_index.search.keys import NO_KEY, key_cost, key_row, make_key
+from sid_index.search.keys import NO_KEY, key_cost, key_row, keys_beyond, make_key
 from sid_index.search.panels import (
     ERROR,
     LENGTH,
@@ -56,6 +57,7 @@ _PASSING_BYTES = 1 << 23  # codes held at once when they are not kept
 _WORTH_ENCODING = 6  # queries that repay the making of codes
 _WORTH_KEEPING = 4  # calls that show them to be worth their memory
 _WORTH_A_THREAD = 1 << 25  # components compared
+_WORTH_GUESSING, _SAMPLE_STEP = 128, 16  # the least k, and the rows for each one sampled
 _Q_STEP, _Q_SHIFT, _Q_BASE, _Q_LENGTH, _Q_ERROR, _Q_TERMS = range(6)
 
 _SCAN = Layout("Scan", vectors=INT, centre=FLOATS, by_product=INT)
@@ -75,7 +77,7 @@ class Scanner:
         by_product: bool = False,
         keep_codes: bool = False,
     ) -> None:
-        self._vectors, self._keep_codes = vectors, keep_codes
+        self._vectors, self._by_product, self._keep_codes = vectors, by_product, keep_codes
         self._calls = 0
         self._kept: Struct | None = None
         self.rows = np.arange(len(vectors), dtype=np.int32) if rows is None else rows.astype("i4")
@@ -86,8 +88,29 @@ class Scanner:
     def search(self, queries: Floats, k: int) -> Found:
         """The k best rows for each of the contiguous queries. Ties go to the earlier row."""
         queries = queries if queries.flags.writeable else queries.copy()  # spares a compilation
+        if k < _WORTH_GUESSING or 4 * k > len(self.rows):
+            return self._search_within(queries, k, None)
+        rows, costs = self._search_within(queries, k, self._likely_limits(queries, k))
+        if (short := rows[:, -1] < 0).any():
+            rows[short], costs[short] = self._search_within(queries[short], k, None)
+        return rows, costs
+
+    def _likely_limits(self, queries: Floats, k: int) -> Floats:
+        """Costs that k rows should beat. Without them, several times k pass through the heap."""
+        expected = k / _SAMPLE_STEP
+        return self._sample.search(queries, int(expected + 3.5 * expected**0.5))[1][:, -1].copy()
+
+    @cached_property
+    def _sample(self) -> "Scanner":
+        rows = self.rows[::_SAMPLE_STEP]
+        return Scanner(self._vectors, rows, self._by_product, self._keep_codes)
+
+    def _search_within(self, queries: Floats, k: int, limits: Floats | None) -> Found:
         best, costs = np.empty((len(queries), k), np.int64), np.empty((len(queries), k), np.float32)
-        best.fill(NO_KEY)
+        if limits is None:
+            best.fill(NO_KEY)
+        else:
+            best[:] = keys_beyond(limits)[:, None]
         if len(queries) == 1 and self._kept is not None:
             _scan(self._struct.address, self._kept.address, queries, best, costs, True)
             return best, costs
@@ -224,9 +247,9 @@ def _test_tile(
     rows = ahead(panels.terms, panel * TERMS)
     return (
         _test_panel(scan, of_a, rows, batch, a, terms),
-        _test_panel(scan, of_b, rows, batch, b, terms),
-        _test_panel(scan, of_c, rows, batch, c, terms),
-        _test_panel(scan, of_d, rows, batch, d, terms),
+        _test_panel(scan, of_b, rows, batch, b, terms) if b > a else 0,
+        _test_panel(scan, of_c, rows, batch, c, terms) if b > a else 0,
+        _test_panel(scan, of_d, rows, batch, d, terms) if b > a else 0,
     )
 
 
