@@ -121,7 +121,7 @@ class Index:
     @property
     def _unchanging(self) -> Any:
         """While this is held, other threads' changes wait. Their searches do not."""
-        return self._core._lock
+        return self._core.lock
 
     def _search(
         self,

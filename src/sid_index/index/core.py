@@ -35,7 +35,7 @@ class Core:
         _cores.add(self)
 
     def _reset_threads(self) -> None:
-        self._lock, self._watches = threading.RLock(), Watches()
+        self.lock, self._watches = threading.RLock(), Watches()
 
     def search(
         self, queries: Floats, k: int, recall: float | None = None, admits: Filter | None = None
@@ -60,14 +60,14 @@ class Core:
 
     def update(self, change: Callable[[State], State]) -> None:
         """Apply a change, made of the functions in `changes`, and then any upkeep that is due."""
-        with self._lock:
+        with self.lock:
             self.state = maintained(change(self.state))
 
     def settled(self) -> State:
         """The state, with every row measured and linked."""
         state = self.state
         if state.pending:
-            with self._lock:
+            with self.lock:
                 state = self.state = settled(self.state)
         return state
 
