@@ -4,7 +4,7 @@ The floor reads as many random codes and exact vectors as a query does, from the
 arrays, with every address known in advance. It leaves out the links and all arithmetic.
 """
 
-import time
+import timeit
 from collections.abc import Callable
 from functools import partial
 
@@ -34,12 +34,7 @@ def _touch(table: np.ndarray, rows: np.ndarray, lead: int) -> int:
 
 
 def quickest(run: Callable[[], object]) -> float:
-    times = []
-    for _ in range(REPEATS):
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    return min(times)
+    return min(timeit.repeat(run, number=1, repeat=REPEATS))
 
 
 def fetch_cost(array: np.ndarray) -> tuple[float, float]:

@@ -90,16 +90,16 @@ def measure(data: DataSet, count: int, repeats: int) -> tuple[Curves, Row, Row]:
     }
     time_all([*curves.values(), *others.values()], repeats)
     faiss.omp_set_num_threads(threads)
-    return curves, _headline(curves | others, hard), _ablation(curves, default, hard)
+    return curves, _headline(curves | others, fair), _ablation(curves, fair)
 
 
-def _headline(curves: Curves, hard: np.ndarray) -> Row:
+def _headline(curves: Curves, fair: Goal) -> Row:
     (ours,), (single,), (threaded,) = curves["default"], curves["single"], curves["threaded"]
 
     def gain(peer: str, own: str, recall: float) -> float:
         return peer_seconds_at(curves[peer], recall) / seconds_at(curves[own], recall)
 
-    on_hard = peer_seconds_at(curves[FAISS], ours.recalls[hard].mean(), hard)
+    on_hard = peer_seconds_at(curves[FAISS], *fair)
     return {
         "Defaults: microseconds per query": ours.seconds * 1e6,
         "Defaults: mean recall": ours.recall,
@@ -116,11 +116,8 @@ def _headline(curves: Curves, hard: np.ndarray) -> Row:
     }
 
 
-def _ablation(curves: Curves, default: Any, hard: np.ndarray) -> Row:
-    goals = {
-        "Mean 0.95": (0.95, slice(None)),
-        "Hardest fifth as at the defaults": (default.recalls[hard].mean(), hard),
-    }
+def _ablation(curves: Curves, fair: Goal) -> Row:
+    goals = {"Mean 0.95": Goal(0.95), "Hardest fifth as at the defaults": fair}
     return {
         f"{goal}: {name}": peer_seconds_at(curves[FAISS], *at) / seconds_at(curves[name], *at)
         for goal, at in goals.items()

@@ -11,6 +11,7 @@ import multiprocessing
 import re
 import tempfile
 import time
+import timeit
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -75,11 +76,8 @@ def measure_augment(folder, dim):
 def measure_search(folder, dim, mmap):
     queries = points(QUERIES, dim, 1)
     resident, private = warm_up(dim)
-    index, times = sid_index.load(folder / "index.sid", mmap=mmap), []
-    for _ in range(3):
-        start = time.perf_counter()
-        index.search(queries, 10)
-        times.append(time.perf_counter() - start)
+    index = sid_index.load(folder / "index.sid", mmap=mmap)
+    times = timeit.repeat(lambda: index.search(queries, 10), number=1, repeat=3)
     if mmap:
         return memory_of("RssAnon") - private
     return min(times) / QUERIES, memory_of("VmHWM") - resident, index.audit(queries[:1000]).recall
