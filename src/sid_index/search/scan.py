@@ -245,11 +245,14 @@ def _test_tile(
         of_c = _advance(of_c, codes, words[c * quads + quad])
         of_d = _advance(of_d, codes, words[d * quads + quad])
     rows = ahead(panels.terms, panel * TERMS)
+    passed = _test_panel(scan, of_a, rows, batch, a, terms)
+    if first == last:  # a lone query, which the other three only repeat
+        return passed, 0, 0, 0
     return (
-        _test_panel(scan, of_a, rows, batch, a, terms),
-        _test_panel(scan, of_b, rows, batch, b, terms) if b > a else 0,
-        _test_panel(scan, of_c, rows, batch, c, terms) if b > a else 0,
-        _test_panel(scan, of_d, rows, batch, d, terms) if b > a else 0,
+        passed,
+        _test_panel(scan, of_b, rows, batch, b, terms),
+        _test_panel(scan, of_c, rows, batch, c, terms),
+        _test_panel(scan, of_d, rows, batch, d, terms),
     )
 
 
