@@ -70,7 +70,7 @@ def load_kernels() -> None:
     """Those of the scan, the estimators and the walk, so that no timing includes a compilation."""
     points = np.random.default_rng(0).random((6000, 64), np.float32)
     sid_index.estimate(points, ["structural", *PEERS], exact=False)
-    with mock.patch("sid_index.calibration.bulk._BATCH_GAIN", 1e-3):
+    with mock.patch("sid_index.neighbours.bulk._BATCH_GAIN", 1e-3):
         sid_index.neighbourhood(points, exact=False)
 
 

@@ -17,8 +17,8 @@ from numba import njit
 from scipy.spatial.distance import cdist
 
 from sid_index import multistep
-from sid_index.calibration.multistep import Replay, Replays
-from sid_index.search.multistep import EXACT, Refinement, Stop
+from sid_index.multi_step.calibration import Replay, Replays
+from sid_index.multi_step.refinement import EXACT, Refinement, Stop
 
 K, RECALL, POINTS, QUERIES = 10, 0.95, 10_000, 1_000
 Tables = tuple[np.ndarray, np.ndarray]  # lower bounds and true distances, (queries, points)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from sid_index.hosts.contents import Blueprint
-from sid_index.index.saving.records import decoded, encoded
+from sid_index.storage.records import decoded, encoded
 
 DIM = 16
 KINDS = {"l2": faiss.METRIC_L2, "ip": faiss.METRIC_INNER_PRODUCT}

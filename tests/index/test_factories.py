@@ -7,7 +7,7 @@ from hosts.samples import faiss_host, ids_for
 from index.scenes import QUERIES, ROWS, costs_of, found, judged, sheet
 
 import sid_index
-from sid_index.api.multistep_hosts import CandidateSource
+from sid_index.multi_step.hosts import CandidateSource
 
 FACTORIES = [
     *("Flat", "HNSW16,Flat", "IDMap,HNSW8,Flat", "IDMap2,Flat"),

@@ -5,7 +5,7 @@ from hosts.samples import hnswlib_host
 from index.scenes import DIM, IDS, QUERIES, ROWS, built, found, judged
 
 import sid_index
-from sid_index.index.core import Core
+from sid_index.core.core import Core
 from sid_index.kernels.threads import thread_count
 
 FEW = ROWS[:60]

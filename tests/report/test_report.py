@@ -8,7 +8,7 @@ from dimension.shapes import gaussian, nearest
 
 import sid_index
 from sid_index.hosts.reading import read_host
-from sid_index.hosts.searching import Rival, only_rows
+from sid_index.report.host_search import Rival, only_rows
 
 
 def hnsw(points, degree=6):

@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
+from sid_index.search.duplicates import duplicate_chain, first_copies
 from sid_index.search.scan import Scanner
-from sid_index.search.twins import first_copies, twin_chain
 from sid_index.search.vectors import Vectors
 
 quick = settings(max_examples=150, deadline=None, derandomize=True)
@@ -62,8 +62,8 @@ def test_a_large_k_is_exact_even_if_the_sample_misleads(by_product, sampled_rows
 @quick
 @given(st.lists(st.lists(st.sampled_from([0.0, -0.0, 1.5]), min_size=3, max_size=3), min_size=1))
 def test_twins_are_the_equal_rows_in_order(rows):
-    heads = first_copies(Vectors(np.array(rows, np.float32)))
-    assert heads.tolist() == [rows.index(row) for row in rows]
+    representatives = first_copies(Vectors(np.array(rows, np.float32)))
+    assert representatives.tolist() == [rows.index(row) for row in rows]
     later = [rows.index(r, at + 1) if r in rows[at + 1 :] else -1 for at, r in enumerate(rows)]
-    chain = twin_chain(heads)
+    chain = duplicate_chain(representatives)
     assert later == ([-1] * len(rows) if chain is None else chain.tolist())

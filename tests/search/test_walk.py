@@ -8,10 +8,10 @@ from scipy.spatial.distance import cdist
 
 from sid_index.calibration.fitting import Needs
 from sid_index.calibration.sampling import Sample
-from sid_index.search import building
+from sid_index.graph import building
+from sid_index.graph.outliers import join_outliers, least_linked
 from sid_index.search.effort import Effort, Rule
 from sid_index.search.estimates import EUCLIDEAN, LIFTED
-from sid_index.search.outliers import join_outliers, least_linked
 from sid_index.search.vectors import Vectors
 from sid_index.search.walk import BUDGET, ESTIMATES, REASON, Walk
 

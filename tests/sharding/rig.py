@@ -4,13 +4,13 @@ from contextlib import ExitStack
 
 import numpy as np
 
+from sid_index.core.fitting import fit
+from sid_index.core.state import Settings
 from sid_index.hosts.reading import codec_for, make_host, read_host
-from sid_index.index.fitting import fit
-from sid_index.index.state import Settings
 from sid_index.search.vectors import Vectors
 from sid_index.sharding.fleet import Fleet
 from sid_index.sharding.index import ShardedIndex
-from sid_index.sharding.layout import Layout
+from sid_index.sharding.layout import ShardMap
 from sid_index.sharding.regions import draw_regions
 from sid_index.sharding.router import Router, lifted
 from sid_index.sharding.store import Store
@@ -78,7 +78,7 @@ def local_index(folder, base, shards, metric="l2", at_random=False):
         state = fit(settings, Vectors.copy_of(rows[own]), own, np.zeros(len(own), np.uint8))
         calls[shard] = state, blueprint
     fleet.fill(Store.create, calls)
-    plan = Layout(settings, blueprint, router, len(rows), np.zeros(shards, np.int64))
+    plan = ShardMap(settings, blueprint, router, len(rows), np.zeros(shards, np.int64))
     index = ShardedIndex(fleet, plan, ExitStack())
     index.calibrate()
     return index, fleet

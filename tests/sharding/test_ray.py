@@ -12,7 +12,7 @@ import requests
 from sharding.rig import exact_costs, lowest_partition, mixture, recalls
 
 import sid_index
-from sid_index.index.fitting import NEIGHBOURS
+from sid_index.core.fitting import NEIGHBOURS
 from sid_index.sharding import cluster, sources
 
 BASE, QUERIES = mixture(9000, 24), mixture(600, 24, seed=1)
@@ -83,7 +83,7 @@ def test_recall_is_at_the_target_also_from_several_threads(index):
 def test_an_actor_killed_in_a_search_comes_back_with_its_changes(index):
     index.add_with_ids(QUERIES[:60], 10_000 + np.arange(60))
     expected = index.search(QUERIES, 10)
-    pid = die_in(index.actors[0], "sid_index.index.planning.Plan.run")
+    pid = die_in(index.actors[0], "sid_index.core.planning.Plan.run")
     np.testing.assert_array_equal(index.search(QUERIES, 10), expected)
     assert pid_of(index.actors[0]) != pid
     assert index.remove_ids(10_000 + np.arange(60)) == 60

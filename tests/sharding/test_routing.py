@@ -7,7 +7,7 @@ from scipy.stats import spearmanr
 from sharding.rig import exact_costs, local_index, lowest_partition, mixture, recalls
 
 import sid_index
-from sid_index.index.fitting import NEIGHBOURS
+from sid_index.core.fitting import NEIGHBOURS
 from sid_index.sharding.regions import draw_regions
 from sid_index.sharding.router import NO_NEIGHBOUR_BEYOND, Router, remoteness
 

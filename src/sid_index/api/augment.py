@@ -6,12 +6,12 @@ import numpy as np
 
 from sid_index import hooks
 from sid_index.checks import as_count, as_floats, as_matrix, as_recall
+from sid_index.core.fitting import fit
+from sid_index.core.state import HIDDEN, LIVE, Settings
 from sid_index.hosts.contents import Contents
 from sid_index.hosts.reading import codec_for, made_contents, read_host
 from sid_index.index.base import Index, checked_sample
 from sid_index.index.dialects import index_of
-from sid_index.index.fitting import fit
-from sid_index.index.state import HIDDEN, LIVE, Settings
 from sid_index.kernels.threads import using_threads
 from sid_index.progress import showing_progress
 

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from sid_index.index.dialects import index_of
-from sid_index.index.saving import snapshot
-from sid_index.index.saving.atomic import AnyPath
+from sid_index.storage import snapshot
+from sid_index.storage.atomic import AnyPath
 
 
 def load(path: AnyPath, *, mmap: bool = False, verify: bool = False) -> Any:

@@ -7,10 +7,10 @@ import numpy as np
 
 from sid_index.api.points import Points, as_points
 from sid_index.api.precomputed import checked_neighbourhood
-from sid_index.calibration.bulk import find_neighbours
-from sid_index.calibration.neighbours import Neighbours
 from sid_index.checks import as_count, as_recall
 from sid_index.dimension.neighbourhood import Ids, Neighbourhood, from_chords
+from sid_index.neighbours.bulk import find_neighbours
+from sid_index.neighbours.walking import Neighbours
 from sid_index.progress import showing_progress
 from sid_index.search.vectors import Floats
 

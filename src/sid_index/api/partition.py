@@ -12,12 +12,12 @@ from sid_index import hooks
 from sid_index.api.estimate import estimators, measure
 from sid_index.api.neighbourhood import neighbourhood, search_points
 from sid_index.api.points import Points, as_points
+from sid_index.calibration.shares import assign, equal_cuts
 from sid_index.checks import as_count
+from sid_index.core.fitting import NEIGHBOURS
 from sid_index.dimension.neighbourhood import Neighbourhood
 from sid_index.index.base import Index
-from sid_index.index.fitting import NEIGHBOURS
 from sid_index.partitioning.groups import natural_cuts, regional
-from sid_index.partitioning.shares import assign, equal_cuts
 from sid_index.progress import showing_progress
 from sid_index.search.vectors import Floats
 

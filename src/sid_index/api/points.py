@@ -17,7 +17,7 @@ from sid_index.dimension.neighbourhood import RADIUS_METRICS, Ids
 from sid_index.hosts.contents import Blueprint
 from sid_index.hosts.reading import codec_for, read_host
 from sid_index.index.base import Index
-from sid_index.search.twins import distinct_rows, first_copies
+from sid_index.search.duplicates import distinct_rows, first_copies
 from sid_index.search.vectors import Floats, Rows, Vectors, block_slices
 
 Block = NDArray[Any]

@@ -7,19 +7,19 @@ from typing import Any
 
 from sid_index.api.augment import checked_options
 from sid_index.checks import MAX_SHARDS, as_count, as_metric
+from sid_index.core.state import Settings
 from sid_index.hosts.ids import as_labels
-from sid_index.index.saving.atomic import AnyPath
-from sid_index.index.state import Settings
 from sid_index.progress import showing_progress
 from sid_index.sharding import building, cluster, layout, sources
 from sid_index.sharding.deployment import deployed
 from sid_index.sharding.fleet import Fleet
 from sid_index.sharding.index import ShardedIndex
 from sid_index.sharding.store import Store
+from sid_index.storage.atomic import AnyPath
 
 _DEFAULT_SHARDS = 2
 
-Filler = Callable[[Fleet, Settings, Any], layout.Layout]  # the last is the sample of queries
+Filler = Callable[[Fleet, Settings, Any], layout.ShardMap]  # the last is the sample of queries
 
 
 def shard(

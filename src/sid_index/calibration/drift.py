@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from sid_index.kernels.compiler import inline, kernel
 from sid_index.kernels.memory import FLOATS, INT32S
 from sid_index.kernels.simd import reinterpret
-from sid_index.kernels.structs import Layout, Record
+from sid_index.kernels.structs import Record, StructType
 from sid_index.search.vectors import Floats
 from sid_index.search.walk import REMOTENESS, SIGNALS, SURPRISE
 
@@ -14,7 +14,7 @@ _WINDOWS = (32, 128, 1024)  # each mean is as steady as that of so many queries
 _TOLERANCE, _ERRORS = 0.2, 4.5  # a mean has moved if by so many deviations plus standard errors
 _COUNT, _LARGEST, _REMEMBERED = SIGNALS.stop, 4, 4093
 
-_DRIFT = Layout("Drift", usual=FLOATS, expected=FLOATS, means=FLOATS, seen=INT32S)
+_DRIFT = StructType("Drift", usual=FLOATS, expected=FLOATS, means=FLOATS, seen=INT32S)
 _drift_at = _DRIFT.view
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.partitioning.shares import assign
+from sid_index.calibration.shares import assign
 from sid_index.search.vectors import Floats
 
 FEWEST_IN_GROUP = 40

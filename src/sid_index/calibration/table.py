@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from sid_index.calibration.fitting import Needs, fitted_rule
 from sid_index.calibration.sampling import Sample, scan_cost, walk_cost
-from sid_index.partitioning.shares import equal_cuts
+from sid_index.calibration.shares import equal_cuts
 from sid_index.progress import stage
 from sid_index.search.effort import Effort, Rule
 from sid_index.search.estimates import MOST

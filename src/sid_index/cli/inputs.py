@@ -15,9 +15,9 @@ from sid_index.cli.readers import VectorFile, is_vector_file, read_vectors
 from sid_index.cli.readers.records import listed
 from sid_index.index.base import Index
 from sid_index.index.names import with_names
-from sid_index.index.saving.container import MAGIC
 from sid_index.progress import stage
 from sid_index.report.wording import shown
+from sid_index.storage.container import MAGIC
 
 Input = VectorFile | Index | Path  # a path is a host's file
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from rich.console import Console
 
-from sid_index.index.report import Report
-from sid_index.index.saving.atomic import replacing
+from sid_index.report.report import Report
+from sid_index.storage.atomic import replacing
 
 _STARTS_A_FORMULA = ("=", "+", "-", "@")
 

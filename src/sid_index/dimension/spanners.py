@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from sid_index.dimension.exact_hsp import exact_half_space_graph
 from sid_index.dimension.neighbourhood import Graph, Neighbourhood
+from sid_index.graph.half_space import half_space_edges
 from sid_index.kernels.threads import for_chunks
-from sid_index.search.half_space import half_space_edges
 from sid_index.search.vectors import block_rows, block_slices
 
 Mask = NDArray[np.bool_]

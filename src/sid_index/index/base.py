@@ -11,22 +11,22 @@ from numpy.typing import NDArray
 
 from sid_index.calibration.audit import Audit
 from sid_index.checks import MAX_K, as_count, as_recall, check_finite
+from sid_index.core.core import Core
+from sid_index.core.explanation import Explanation
+from sid_index.core.exporting import contents_of
+from sid_index.core.labels import Directory, Places
+from sid_index.core.state import State
+from sid_index.filters.filtering import Selection, filtered
 from sid_index.hosts.contents import Blueprint, Labels
 from sid_index.hosts.reading import codec_for, write_host
-from sid_index.index.core import Core
-from sid_index.index.explanation import Explanation
-from sid_index.index.exporting import contents_of
-from sid_index.index.filtering import Selection, filtered
-from sid_index.index.labels import Directory, Places
-from sid_index.index.saving import snapshot
-from sid_index.index.saving.atomic import AnyPath, replacing
-from sid_index.index.state import State
 from sid_index.kernels.threads import using_threads
 from sid_index.search.scan import Found
 from sid_index.search.vectors import Floats, Vectors
+from sid_index.storage import snapshot
+from sid_index.storage.atomic import AnyPath, replacing
 
 if TYPE_CHECKING:
-    from sid_index.index.report import Report
+    from sid_index.report.report import Report
 
 
 class Index:
@@ -91,7 +91,7 @@ class Index:
 
     def report(self, queries: Any = None, k: int = 10, *, progress: bool | None = None) -> "Report":
         """Where the data is hard, and how we and the host fare there. Real queries tell most."""
-        from sid_index.index.reporting import report_of  # a search needs none of its imports
+        from sid_index.report.reporting import report_of  # a search needs none of its imports
 
         return report_of(self, queries, as_count(k, "k"), progress)
 

@@ -1,11 +1,11 @@
 """Which class speaks for which host."""
 
+from sid_index.core.core import Core
+from sid_index.core.state import State
 from sid_index.hosts.contents import Blueprint
 from sid_index.index.base import Index
-from sid_index.index.core import Core
 from sid_index.index.faiss_dialect import FaissBinaryIndex, FaissIndex
 from sid_index.index.hnswlib_dialect import HnswlibIndex
-from sid_index.index.state import State
 
 _DIALECTS: dict[str, type[Index]] = {
     "faiss": FaissIndex,

@@ -7,15 +7,15 @@ from typing import Any
 import faiss
 import numpy as np
 
+from sid_index.core.changes import with_rows, with_status
+from sid_index.core.exporting import contents_of
+from sid_index.core.labels import Places, renumbered
+from sid_index.core.state import REMOVED, State
+from sid_index.filters.selectors import selection_of
 from sid_index.hosts.contents import Labels
 from sid_index.hosts.ids import as_labels
 from sid_index.hosts.reading import codec_for, read_host
-from sid_index.index.changes import with_rows, with_status
-from sid_index.index.exporting import contents_of
 from sid_index.index.faiss_attributes import FaissLike, calling_module
-from sid_index.index.labels import Places, renumbered
-from sid_index.index.selectors import selection_of
-from sid_index.index.state import REMOVED, State
 from sid_index.search.vectors import Vectors
 
 

@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.checks import as_count, as_recall
+from sid_index.core.labels import Places
+from sid_index.core.ranges import within
+from sid_index.core.state import State
+from sid_index.filters.filtering import Selection
+from sid_index.filters.selectors import selection_in
 from sid_index.hosts.contents import Labels
 from sid_index.hosts.ids import as_labels
 from sid_index.index.faiss_changes import FaissChanges
-from sid_index.index.filtering import Selection
-from sid_index.index.labels import Places
-from sid_index.index.ranges import within
-from sid_index.index.selectors import selection_in
-from sid_index.index.state import State
 from sid_index.search.vectors import Floats
 
 Array = NDArray[Any]

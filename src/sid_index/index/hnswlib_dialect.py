@@ -9,17 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.checks import as_count
+from sid_index.core.changes import with_rows, with_status
+from sid_index.core.labels import Places
+from sid_index.core.state import HIDDEN, LIVE, REMOVED, State
+from sid_index.filters.filtering import PYTHON_COST, Selection
 from sid_index.hosts.contents import Labels
 from sid_index.hosts.hnswlib_host import files
 from sid_index.hosts.ids import as_labels
 from sid_index.index.base import Index
-from sid_index.index.changes import with_rows, with_status
-from sid_index.index.filtering import PYTHON_COST, Selection
-from sid_index.index.labels import Places
-from sid_index.index.saving.atomic import AnyPath, replacing
-from sid_index.index.state import HIDDEN, LIVE, REMOVED, State
 from sid_index.kernels.threads import thread_count
 from sid_index.search.vectors import Floats, Vectors
+from sid_index.storage.atomic import AnyPath, replacing
 
 _UINT64, _ONE = np.dtype(np.uint64), np.array(1, np.float32)
 _MOST = 2**32 - 1  # hnswlib numbers rows in 32 bits

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.hosts.contents import Blueprint
-from sid_index.report.records import Name
 
+Name = int | str  # a point's id
 Namer = Callable[[NDArray[np.int64]], list[Name]]
 
 _KEY = "names"

@@ -39,7 +39,7 @@ class Struct:
         raise TypeError("A struct holds addresses, so it cannot be copied. Copy its arrays.")
 
 
-class Layout:
+class StructType:
     """The fields of a struct. Call it to fill one in; in a kernel, `view(address)` opens one."""
 
     def __init__(self, name: str, /, **fields: Any) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.calibration.neighbours import neighbours_of
+from sid_index.neighbours.walking import neighbours_of
 from sid_index.search.vectors import Floats, Vectors
 
 Places = NDArray[np.complex64]  # x + iy

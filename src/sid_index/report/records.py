@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from sid_index.index.names import Name
 from sid_index.search.vectors import Floats
-
-Name = int | str  # a point's id
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The sentences and the table that the terminal and the page share."""
 
-from sid_index.report.records import Comparison, Findings, Name, Score, Share, Trial
+from sid_index.index.names import Name
+from sid_index.report.records import Comparison, Findings, Score, Share, Trial
 
 _LONGEST_NAME = 80
 

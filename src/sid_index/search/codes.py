@@ -24,7 +24,7 @@ from sid_index.kernels.memory import (
     start_of,
 )
 from sid_index.kernels.products import SUMS
-from sid_index.kernels.structs import Layout, Struct
+from sid_index.kernels.structs import Struct, StructType
 from sid_index.kernels.threads import for_chunks
 from sid_index.search.code_design import GRID_STEP, TAIL, Shape, Spectrum, error_of, stretches
 from sid_index.search.vectors import Floats, Vectors, block_rows
@@ -32,7 +32,7 @@ from sid_index.search.vectors import Floats, Vectors, block_rows
 WORD_LENGTH = 32_000  # the length of a 16-bit vector whose dot products cannot overflow
 COLUMNS = 4 * SUMS  # of the query's rotation, computed together
 
-_CODER = Layout(
+_CODER = StructType(
     "Coder",
     dim=INT,
     bits=INT,

@@ -25,7 +25,7 @@ from sid_index.kernels.simd import (
     to_floats,
     vector_of,
 )
-from sid_index.kernels.structs import Layout, Record
+from sid_index.kernels.structs import Record, StructType
 from sid_index.search.code_design import TAIL
 from sid_index.search.codes import COLUMNS, WORD_LENGTH
 from sid_index.search.panels import round_to_levels
@@ -37,18 +37,18 @@ EUCLIDEAN, SPHERE, LIFTED = range(3)
 LEAST, MOST = np.float32(1e-12), np.float32(1e30)  # every estimate lies between
 
 # An estimate is base + bias_weight·bias - factor·scale·(levels·weights - shift).
-PROBE = Layout("Probe", weights=INT8S, base=FLOAT, bias_weight=FLOAT, factor=FLOAT, shift=FLOAT)
+PROBE = StructType("Probe", weights=INT8S, base=FLOAT, bias_weight=FLOAT, factor=FLOAT, shift=FLOAT)
 probe_at = PROBE.view
 
 
 @inline
 def scratch_floats(coder: Record) -> int:
-    """The size of `aim`'s scratch space."""
+    """The size of `prepare_probe`'s scratch space."""
     return 2 * coder.dim + 8 * coder.width + 2
 
 
 @inline
-def aim(
+def prepare_probe(
     probe: Record, coder: Record, query: Pointer, form: int, radius: float, scratch: Pointer
 ) -> None:
     """Rotate and round a query, so that `estimate` can compare it with codes."""

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.kernels.memory import BYTES, FLOAT, INT, INT32S, UINT32S
-from sid_index.kernels.structs import Layout, Struct
+from sid_index.kernels.structs import Struct, StructType
 from sid_index.search.codes import Coder
 from sid_index.search.entries import Entries
 from sid_index.search.estimates import EUCLIDEAN
@@ -17,7 +17,7 @@ DEGREE = 32  # links per row: two cache lines
 HARDNESS, RADIUS = range(2)  # the columns of `Graph.traits`
 RADIUS_STEPS, RADIUS_ONE = 8, 224  # a radius trait is RADIUS_ONE + RADIUS_STEPS·log2(radius²)
 
-_GRAPH = Layout(
+_GRAPH = StructType(
     "Graph",
     count=INT,
     vectors=INT,
@@ -30,7 +30,7 @@ _GRAPH = Layout(
     form=INT,
     radius=FLOAT,
     traits=BYTES,
-    twins=INT32S,
+    duplicates=INT32S,
 )
 graph_at = _GRAPH.view
 
@@ -50,7 +50,7 @@ class Graph:
     form: int = EUCLIDEAN
     radius: float = 0.0  # the largest norm, for the forms that compare by product
     traits: NDArray[np.uint8] | None = None  # per row: its percentile of ID, and its radius
-    twins: NDArray[np.int32] | None = None  # per row: the next row with the same vector, or -1
+    duplicates: NDArray[np.int32] | None = None  # per row: the next row with the same vector, or -1
 
     @cached_property
     def struct(self) -> Struct:
@@ -66,5 +66,5 @@ class Graph:
             form=self.form,
             radius=self.radius,
             traits=self.traits,
-            twins=self.twins,
+            duplicates=self.duplicates,
         )

@@ -14,7 +14,7 @@ from sid_index.kernels.compiler import inline, kernel
 from sid_index.kernels.memory import BYTES, FLOATS, INT, INT32S, Pointer, ahead, aligned, start_of
 from sid_index.kernels.products import PEAK, SUMS
 from sid_index.kernels.simd import reinterpret
-from sid_index.kernels.structs import Layout, Struct
+from sid_index.kernels.structs import Struct, StructType
 from sid_index.kernels.threads import for_chunks
 from sid_index.search.vectors import BUFFER_SLACK, Floats, Vectors, decoded, store_at
 
@@ -24,7 +24,7 @@ STEP, SQUARE, ERROR, LENGTH = (term * PANEL for term in range(4))  # where a pan
 TERMS = 4 * PANEL
 ROUNDING = np.float32(1e-4)  # a generous bound on float32's relative error in these sums
 
-_PANELS = Layout("Panels", count=INT, rows=INT32S, quads=INT, levels=BYTES, terms=FLOATS)
+_PANELS = StructType("Panels", count=INT, rows=INT32S, quads=INT, levels=BYTES, terms=FLOATS)
 panels_at = _PANELS.view
 
 

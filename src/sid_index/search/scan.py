@@ -21,7 +21,7 @@ from sid_index.kernels.memory import (
 )
 from sid_index.kernels.products import PEAK, REGISTER, SUMS, add_byte_products
 from sid_index.kernels.simd import Lanes, at_most, load, lowest_bit, reinterpret, splat, to_floats
-from sid_index.kernels.structs import Layout, Record, Struct
+from sid_index.kernels.structs import Record, Struct, StructType
 from sid_index.kernels.threads import for_chunks, thread_count
 from sid_index.search.keys import NO_KEY, key_cost, key_row, keys_beyond, make_key
 from sid_index.search.panels import (
@@ -60,7 +60,7 @@ _WORTH_A_THREAD = 1 << 25  # components compared
 _WORTH_GUESSING, _SAMPLE_STEP = 128, 16  # the least k, and the rows for each one sampled
 _Q_STEP, _Q_SHIFT, _Q_BASE, _Q_LENGTH, _Q_ERROR, _Q_TERMS = range(6)
 
-_SCAN = Layout("Scan", vectors=INT, centre=FLOATS, by_product=INT)
+_SCAN = StructType("Scan", vectors=INT, centre=FLOATS, by_product=INT)
 _scan_at = _SCAN.view
 
 

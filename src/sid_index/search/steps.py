@@ -20,10 +20,17 @@ from sid_index.kernels.memory import (
     recast,
 )
 from sid_index.kernels.simd import at_most, least, load, lowest_bit, splat, store
-from sid_index.kernels.structs import Layout, Record
+from sid_index.kernels.structs import Record, StructType
 from sid_index.search.codes import coder_at
 from sid_index.search.entries import FAN
-from sid_index.search.estimates import MOST, PROBE, aim, estimate, probe_at, scratch_floats
+from sid_index.search.estimates import (
+    MOST,
+    PROBE,
+    estimate,
+    prepare_probe,
+    probe_at,
+    scratch_floats,
+)
 from sid_index.search.graph import DEGREE, HARDNESS, RADIUS, RADIUS_ONE, RADIUS_STEPS
 from sid_index.search.pool import (
     BLOCK,
@@ -39,7 +46,7 @@ from sid_index.search.pool import (
 
 SETTLED = 6  # once this many of the best are expanded, they say how hard the query is
 
-_LANE = Layout(
+_LANE = StructType(
     "Lane",
     probe=INT,
     scratch=FLOATS,
@@ -94,7 +101,9 @@ def open_lane(memory: Pointer, graph: Record, seen_bits: int, capacity: int) -> 
 @inline
 def begin(lane: Record, graph: Record, query: Pointer, banned: int) -> None:
     """Start a walk that never enters the row `banned`."""
-    aim(probe_at(lane.probe), coder_at(graph.coder), query, graph.form, graph.radius, lane.scratch)
+    prepare_probe(
+        probe_at(lane.probe), coder_at(graph.coder), query, graph.form, graph.radius, lane.scratch
+    )
     seen = lane.seen
     for at in range(0, 1 << lane.seen_bits, 32):
         store(seen, at, splat(np.uint16(0xFFFF), 32))
@@ -194,7 +203,7 @@ def prefetch_links(graph: Record, row: int) -> None:
 
 
 @inline
-def foresee(lane: Record, graph: Record) -> None:
+def prefetch_upcoming(lane: Record, graph: Record) -> None:
     """Start to fetch what the next two steps need, if this one finds nothing better."""
     pool, codes, width = lane.pool, graph.codes, coder_at(graph.coder).width
     upcoming = first_waiting(pool, lane.cursor)

@@ -24,7 +24,7 @@ from sid_index.kernels.memory import (
     line_start,
     start_of,
 )
-from sid_index.kernels.structs import Layout, Record
+from sid_index.kernels.structs import Record, StructType
 from sid_index.kernels.threads import for_chunks
 from sid_index.search.estimates import MOST
 from sid_index.search.graph import DEGREE, Graph, graph_at
@@ -47,7 +47,7 @@ from sid_index.search.walk import NOTES, note_traits
 
 _SEEN_BITS = 15
 
-_JOB = Layout(
+_JOB = StructType(
     "Trace",
     graph=INT,
     depth=INT,

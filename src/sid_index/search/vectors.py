@@ -24,7 +24,7 @@ from sid_index.kernels.memory import (
     start_of,
 )
 from sid_index.kernels.simd import load, load_before, reinterpret, store, to_floats
-from sid_index.kernels.structs import Layout, Record, Struct
+from sid_index.kernels.structs import Record, Struct, StructType
 
 Floats = NDArray[np.float32]
 Rows = NDArray[np.integer[Any]]
@@ -33,7 +33,7 @@ _FLOAT32, _UINT8, _FLOAT16, _CODED = range(4)
 _BLOCK_VALUES = 1 << 19
 BUFFER_SLACK = 16  # floats that `decoded` may write past the end of a vector
 
-_STORE = Layout(
+_STORE = StructType(
     "Vectors",
     form=INT,
     count=INT,

@@ -29,7 +29,7 @@ from sid_index.kernels.memory import (
     line_start,
     start_of,
 )
-from sid_index.kernels.structs import Layout, Record, Struct
+from sid_index.kernels.structs import Record, Struct, StructType
 from sid_index.kernels.threads import for_chunks
 from sid_index.search.codes import coder_at
 from sid_index.search.effort import Effort
@@ -43,12 +43,12 @@ from sid_index.search.steps import (
     admit,
     begin,
     descend,
-    foresee,
     is_full,
     lane_at,
     lane_bytes,
     open_lane,
     prefetch_links,
+    prefetch_upcoming,
     score,
     settle,
     take_next,
@@ -66,7 +66,7 @@ _IDLE, _EXPANDING, _SCORING, _DECIDING, _CONFIRMING = range(5)
 NO_ROWS, NO_COSTS = np.empty(0, np.int32), np.empty(0, np.float32)
 _NO_CEILING = np.float32(np.inf)
 
-_PLAN = Layout(
+_PLAN = StructType(
     "Plan",
     graph=INT,
     k=INT,
@@ -102,7 +102,7 @@ class Walk:
     k: int
     effort: Effort
     allowed: NDArray[np.bool_] | None = None  # rows that may be returned
-    eligible: NDArray[np.bool_] | None = None  # rows that are allowed, or have a twin that is
+    eligible: NDArray[np.bool_] | None = None  # rows that are allowed, or have a duplicate that is
     from_own_row: bool = False  # start at the query's own row, and not in the entry tree
     beam: int = SETTLED  # the least rank against which the frontier is measured
     budget: int = 1 << 62  # estimates after which a walk stops, whatever its ratio
@@ -213,7 +213,7 @@ def _take_turns(plan: Record, memory: Pointer, size: int, lanes: int, asked: Any
             visit(before, graph, before.expanding)
             before.phase = _SCORING
             if lanes == 1:  # it has no other walk to take turns with
-                foresee(before, graph)
+                prefetch_upcoming(before, graph)
     return gave_up
 
 
@@ -309,7 +309,7 @@ def _confirm(plan: Record, lane: Record, queries: Pointer, out: Any) -> bool:
         row = shortlist[at] if at < lane.size else graph.count + at - lane.size
         vector = decoded(vectors, row, lane.scratch)
         cost = exact_cost(query, vector, vectors.dim, graph.form != EUCLIDEAN)
-        found = _offer_with_twins(plan, best, found, cost, row)
+        found = _offer_with_duplicates(plan, best, found, cost, row)
     for at in range(k):
         key = best[at] if at < found else NO_KEY
         best[at], out[1][lane.query * k + at] = key_row(key), key_cost(key)
@@ -328,7 +328,7 @@ def note_traits(lane: Record, notes: Pointer) -> None:
 
 
 @inline
-def _offer_with_twins(plan: Record, best: Pointer, found: int, cost: float, row: Any) -> int:
+def _offer_with_duplicates(plan: Record, best: Pointer, found: int, cost: float, row: Any) -> int:
     """Add a row and its copies to the sorted keys in `best`, and return their new number."""
     graph, k = graph_at(plan.graph), plan.k
     while row >= 0:
@@ -340,5 +340,9 @@ def _offer_with_twins(plan: Record, best: Pointer, found: int, cost: float, row:
             while at > 0 and best[at - 1] > key:
                 best[at], at = best[at - 1], at - 1
             best[at], found = key, min(found + 1, k)
-        row = np.int64(graph.twins[row]) if is_set(graph.twins) and row < graph.count else -1
+        row = (
+            np.int64(graph.duplicates[row])
+            if is_set(graph.duplicates) and row < graph.count
+            else -1
+        )
     return found

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from sid_index.core.fitting import NEIGHBOURS
 from sid_index.dimension.diffusion import SMOOTHING_POWER, into_weights, smoothed
 from sid_index.dimension.estimation import run_estimator
 from sid_index.dimension.neighbourhood import Neighbourhood
-from sid_index.index.fitting import NEIGHBOURS
 from sid_index.progress import stage
 from sid_index.search.vectors import Floats, Vectors, block_slices
 from sid_index.sharding.fleet import Fleet, Job

@@ -9,17 +9,17 @@ import ray
 from numpy.typing import NDArray
 
 from sid_index.checks import check_finite, check_size
+from sid_index.core.fitting import fit, norms_of, wants_graph
+from sid_index.core.state import HIDDEN, LIVE, Settings
 from sid_index.hosts.contents import Blueprint, Labels
 from sid_index.hosts.ids import as_labels
 from sid_index.hosts.reading import codec_for, make_host, read_host
 from sid_index.index.base import checked_sample
-from sid_index.index.fitting import fit, norms_of, wants_graph
-from sid_index.index.state import HIDDEN, LIVE, Settings
 from sid_index.progress import stage
 from sid_index.search.vectors import Floats, Vectors
 from sid_index.sharding import regions
 from sid_index.sharding.fleet import Fleet, answer_of
-from sid_index.sharding.layout import Layout
+from sid_index.sharding.layout import ShardMap
 from sid_index.sharding.router import Router, lifted
 from sid_index.sharding.sources import Piece
 from sid_index.sharding.store import Store
@@ -46,7 +46,7 @@ class _Part:
 
 def from_vectors(
     fleet: Fleet, pieces: list[Piece], ids: Any, settings: Settings, queries: Any
-) -> Layout:
+) -> ShardMap:
     parts, dim = _parts_of(fleet, pieces, ids)
     empty = make_host(np.empty((0, dim), np.float32), "IDMap2,Flat", settings.metric)
     blueprint = read_host(empty).blueprint
@@ -65,12 +65,12 @@ def from_vectors(
             for shard, size in enumerate(np.asarray(sizes).tolist())
         }
         fleet.fill(_build, calls)
-    return Layout(settings, blueprint, router, largest_id + 1, np.zeros(len(fleet), np.int64))
+    return ShardMap(settings, blueprint, router, largest_id + 1, np.zeros(len(fleet), np.int64))
 
 
 def from_files(
     fleet: Fleet, paths: list[Path], metric: str | None, settings: Settings, queries: Any
-) -> Layout:
+) -> ShardMap:
     """Where ids are row numbers, each file's count on from the last, as in faiss.IndexShards."""
     blueprints, counts = zip(*fleet.spread(_describe, [(p, metric) for p in paths]), strict=True)
     for path, blueprint in zip(paths, blueprints, strict=True):
@@ -84,7 +84,7 @@ def from_files(
             shard: (path, metric, offsets[shard], settings) for shard, path in enumerate(paths)
         }
         largest_id = max(fleet.fill(_adopt, calls))
-    return Layout(settings, blueprints[0], None, largest_id + 1, np.zeros(len(fleet), np.int64))
+    return ShardMap(settings, blueprints[0], None, largest_id + 1, np.zeros(len(fleet), np.int64))
 
 
 def check_shapes(shapes: list[tuple[int, ...]], shards: int) -> int:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.calibration.neighbours import Neighbours, neighbours_of
-from sid_index.index.state import State
+from sid_index.core.state import State
+from sid_index.neighbours.walking import Neighbours, neighbours_of
 from sid_index.search.estimates import EUCLIDEAN
 from sid_index.search.vectors import Floats
 from sid_index.search.walk import Effort, Walk
@@ -20,16 +20,19 @@ class Distinct:
     """Shards name a row to each other by its place among the live rows, which a refit keeps."""
 
     state: State
-    heads: NDArray[np.int32]  # the rows that stand for a live vector
+    representatives: NDArray[np.int32]  # the rows that stand for a live vector
     copies: NDArray[Any]  # per row, the live rows that it stands for
     places: NDArray[np.int32]  # per row, the place of the first of those
 
     @classmethod
     def of(cls, state: State) -> "Distinct":
         """From a settled state. The arrays have one more entry, which a row of -1 reads."""
-        heads, size = state.heads[state.live_rows], len(state.heads) + 1
-        copies, places = np.bincount(heads, minlength=size), np.full(size, -1, np.int32)
-        places[heads[::-1]] = np.arange(len(heads))[::-1]
+        representatives, size = (
+            state.representatives[state.live_rows],
+            len(state.representatives) + 1,
+        )
+        copies, places = np.bincount(representatives, minlength=size), np.full(size, -1, np.int32)
+        places[representatives[::-1]] = np.arange(len(representatives))[::-1]
         return cls(state, np.flatnonzero(copies).astype(np.int32), copies, places)
 
     def vectors_at(self, places: Any) -> Floats:
@@ -38,9 +41,9 @@ class Distinct:
     def neighbours(self, points: Floats, k: int) -> Neighbours:
         """Places and Euclidean distances (m, k), padded with -1 and inf."""
         state, walk = self.state, None
-        if state.graph is not None and len(self.heads) > len(state.nodes) / 2:
-            graph = replace(state.graph, vectors=state.vectors, form=EUCLIDEAN, twins=None)
+        if state.graph is not None and len(self.representatives) > len(state.nodes) / 2:
+            graph = replace(state.graph, vectors=state.vectors, form=EUCLIDEAN, duplicates=None)
             allowed = None if state.live is None else self.copies[:-1] > 0
             walk = Walk(graph, k, _EFFORT, allowed, budget=_BUDGET)
-        rows, radii = neighbours_of(state.vectors, self.heads, k, walk, points)
+        rows, radii = neighbours_of(state.vectors, self.representatives, k, walk, points)
         return self.places[rows], radii

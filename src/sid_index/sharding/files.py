@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from sid_index.hosts.adapter import damaged
-from sid_index.index.saving.atomic import replacing
-from sid_index.index.saving.container import Reader, Writer
-from sid_index.index.saving.records import decoded, encoded
+from sid_index.storage.atomic import replacing
+from sid_index.storage.container import Reader, Writer
+from sid_index.storage.records import decoded, encoded
 
 Record = TypeVar("Record")
 

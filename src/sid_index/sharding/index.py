@@ -12,19 +12,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.calibration.audit import Audit
+from sid_index.calibration.shares import assign, equal_cuts
 from sid_index.checks import as_count, as_recall
+from sid_index.filters.selectors import selection_of
 from sid_index.hosts.contents import Labels
 from sid_index.hosts.ids import as_labels
 from sid_index.hosts.reading import codec_for
 from sid_index.index.base import checked_sample
-from sid_index.index.saving.atomic import AnyPath
-from sid_index.index.selectors import selection_of
-from sid_index.partitioning.shares import assign, equal_cuts
 from sid_index.search.vectors import Floats
 from sid_index.sharding import borders, layout, routes, searching
 from sid_index.sharding.fleet import Fleet
 from sid_index.sharding.probing import Truth, stored_sample
 from sid_index.sharding.store import Store
+from sid_index.storage.atomic import AnyPath
 
 _MOST_CHANGED = 1 / 8  # of a shard's rows, between two calibrations
 _VALUES_FOR_CUTS = 1 << 20
@@ -37,7 +37,7 @@ class ShardedIndex:
 
     is_trained = True
 
-    def __init__(self, fleet: Fleet, plan: layout.Layout, resources: ExitStack) -> None:
+    def __init__(self, fleet: Fleet, plan: layout.ShardMap, resources: ExitStack) -> None:
         self._fleet, self._layout, self._resources = fleet, plan, resources
         self._codec, self._lock = codec_for(plan.blueprint), threading.RLock()
         self._tickets = itertools.count(1)

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.checks import MAX_SHARDS, METRICS
+from sid_index.core.state import Settings
 from sid_index.hosts.adapter import require
 from sid_index.hosts.contents import Blueprint
-from sid_index.index.state import Settings
 from sid_index.search.vectors import Floats
 from sid_index.sharding.files import read_record, write_record
 from sid_index.sharding.fleet import Fleet
@@ -20,13 +20,14 @@ from sid_index.sharding.router import Router
 from sid_index.sharding.routes import Routes
 from sid_index.sharding.searching import Route
 from sid_index.sharding.store import Store
+from sid_index.storage.records import declare
 
 _MANIFEST = "manifest"
 _GENERATION = re.compile(r"shards-[0-9a-f]{16}")
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class ShardMap:
     settings: Settings
     blueprint: Blueprint  # says how users' vectors become stored rows
     router: Router | None  # None if the shards are not regions, so that all are visited
@@ -38,11 +39,26 @@ class Layout:
 
 @dataclass(frozen=True)
 class _Manifest:
-    layout: Layout
+    layout: ShardMap
     generation: str  # the folder that holds the shards
 
 
-def save(folder: Path, fleet: Fleet, layout: Layout) -> None:
+declare(_Manifest, layout="layout", generation="generation")
+declare(
+    ShardMap,
+    settings="settings",
+    blueprint="blueprint",
+    router="router",
+    next_id="next_id",
+    allowances="allowances",
+    cuts="cuts",
+    routes="routes",
+)
+declare(Router, centres="centres", starts="starts", radius="radius")
+declare(Routes, ks="ks", recalls="recalls", cells="cells")
+
+
+def save(folder: Path, fleet: Fleet, layout: ShardMap) -> None:
     """The manifest is replaced last and in one step, so that an earlier save survives a failure."""
     earlier = _earlier_generations(folder)
     shards = folder / f"shards-{secrets.token_hex(8)}"
@@ -57,7 +73,7 @@ def save(folder: Path, fleet: Fleet, layout: Layout) -> None:
         shutil.rmtree(generation)
 
 
-def read(folder: Path) -> tuple[Layout, Path]:
+def read(folder: Path) -> tuple[ShardMap, Path]:
     """The layout of a saved index, and the folder of its shards."""
     if not (folder / _MANIFEST).is_file():
         raise ValueError("This folder holds no sharded index. Give the path that save was given.")
@@ -77,7 +93,7 @@ def _earlier_generations(folder: Path) -> list[Path]:
     return generations
 
 
-def _validate(layout: Layout) -> None:
+def _validate(layout: ShardMap) -> None:
     routes, router, shards = layout.routes, layout.router, len(layout.allowances)
     sane = layout.settings.metric in METRICS and 0 < layout.settings.recall <= 1
     require(sane and 1 <= shards <= MAX_SHARDS, "its settings are out of range")

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.calibration.sampling import scan_cost, walk_cost, without_own
-from sid_index.index.planning import Plan, usual_effort
+from sid_index.core.planning import Plan, usual_effort
 from sid_index.search.scan import Scanner
 from sid_index.search.vectors import Floats, Vectors
 from sid_index.sharding.fleet import Fleet
@@ -72,18 +72,18 @@ def stored_sample(fleet: Fleet, count: int, rng: np.random.Generator) -> Floats:
 
 
 def _distinct_count(store: Store) -> int:
-    return len(store.distinct.heads)
+    return len(store.distinct.representatives)
 
 
 def _sample(store: Store, count: int, rng: np.random.Generator) -> Floats:
     rows = store.distinct
-    return rows.state.vectors.take(rng.choice(rows.heads, count, replace=False))
+    return rows.state.vectors.take(rng.choice(rows.representatives, count, replace=False))
 
 
 def _exact(store: Store, queries: Floats, stored: NDArray[np.bool_], k: int) -> Any:
     distinct, state = store.distinct, store.distinct.state
     by_product = state.settings.metric != "l2"
-    found = Scanner(state.vectors, distinct.heads, by_product).search(queries, k + 1)
+    found = Scanner(state.vectors, distinct.representatives, by_product).search(queries, k + 1)
     own_costs = -np.vecdot(queries, queries) * by_product
     own_rows = np.where(stored, _equal_rows(state.vectors, queries, found, own_costs), -1)
     rows, costs = without_own(found, own_rows)

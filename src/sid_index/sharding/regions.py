@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from sid_index.calibration.bulk import find_neighbours
+from sid_index.core.fitting import NEIGHBOURS
 from sid_index.dimension.estimation import run_estimator
 from sid_index.dimension.neighbourhood import Neighbourhood
-from sid_index.index.fitting import NEIGHBOURS
+from sid_index.neighbours.bulk import find_neighbours
+from sid_index.search.duplicates import distinct_rows, first_copies
 from sid_index.search.scan import Scanner
-from sid_index.search.twins import distinct_rows, first_copies
 from sid_index.search.vectors import Floats, Vectors
 
 Owners = NDArray[np.int64]
@@ -32,8 +32,8 @@ def sample_size(shards: int, dim: int) -> int:
 
 def draw_regions(sample: Floats, shards: int, seed: int) -> tuple[Floats, Owners]:
     """The centres (cells, dim) of the cells, and the shard that owns each."""
-    heads = first_copies(Vectors(sample))
-    distinct = distinct_rows(heads)
+    representatives = first_copies(Vectors(sample))
+    distinct = distinct_rows(representatives)
     points = sample if len(distinct) == len(sample) else sample[distinct]
     if len(points) <= max(shards, NEIGHBOURS):
         return points, np.arange(len(points)) % shards
@@ -43,7 +43,9 @@ def draw_regions(sample: Floats, shards: int, seed: int) -> tuple[Floats, Owners
     rows = np.arange(len(points), dtype=np.int32)
     ids, radii = find_neighbours(Vectors(points), rows, NEIGHBOURS, recall=0.9, seed=seed)
     near = Neighbourhood(vectors=Vectors(points), ids=ids, radii=radii)
-    row_costs = _search_costs(run_estimator("structural", near)) * np.bincount(heads)[distinct]
+    row_costs = (
+        _search_costs(run_estimator("structural", near)) * np.bincount(representatives)[distinct]
+    )
     costs, ties = np.bincount(cells, row_costs, count), _ties(cells, ids, count)
     owners = _bisected(centres, costs, ties, shards)
     return centres, _refined(owners, costs, ties, shards)

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.calibration.margins import lowest_bound, merged
-from sid_index.index.state import Settings
-from sid_index.partitioning.shares import assign
+from sid_index.calibration.shares import assign
+from sid_index.core.state import Settings
 from sid_index.progress import stage
 from sid_index.search.vectors import Floats
 from sid_index.sharding.fleet import Fleet

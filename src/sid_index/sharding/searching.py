@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.index.planning import Plan, usual_effort
+from sid_index.core.planning import Plan, usual_effort
 from sid_index.search.scan import Found
 from sid_index.search.vectors import Floats
 from sid_index.search.walk import NO_ROWS

@@ -11,17 +11,18 @@ from typing import Any
 
 import numpy as np
 
+from sid_index.core.changes import maintained, with_rows, with_status
+from sid_index.core.core import Core
+from sid_index.core.state import REMOVED, State
 from sid_index.hosts.adapter import require
 from sid_index.hosts.contents import Blueprint, Labels
 from sid_index.hosts.reading import codec_for
-from sid_index.index.changes import maintained, with_rows, with_status
-from sid_index.index.core import Core
-from sid_index.index.saving import snapshot
-from sid_index.index.saving.atomic import replacing
-from sid_index.index.state import REMOVED, State
 from sid_index.search.vectors import Floats
 from sid_index.sharding.distinct import Distinct
 from sid_index.sharding.files import read_record, write_record
+from sid_index.storage import snapshot
+from sid_index.storage.atomic import replacing
+from sid_index.storage.records import declare
 
 _MOST_ENTRIES = 4096  # in the journal
 _MOST_JOURNALLED = 1 / 8  # of the rows, so that a restart is quick
@@ -41,6 +42,10 @@ class _Change:
 @dataclass(frozen=True)
 class _Measured:
     values: Floats
+
+
+declare(_Change, after="after", labels="labels", rows="rows")
+declare(_Measured, values="values")
 
 
 class Store:

@@ -88,7 +88,7 @@ def _show(ids: list[Any], labels: Any, output: Path | None, as_json: bool) -> No
     from rich.console import Console
 
     from sid_index.cli.outputs import print_json, write_csv
-    from sid_index.index.reporting import shares_of
+    from sid_index.report.reporting import shares_of
     from sid_index.report.terminal import table_of
 
     columns = {

@@ -70,7 +70,7 @@ def _split(queries: Any, seed: int) -> tuple[Any, Any]:
     import numpy as np
 
     from sid_index.checks import check_finite
-    from sid_index.index.comparison import MOST_QUERIES
+    from sid_index.report.comparison import MOST_QUERIES
 
     if queries is None or len(queries) == 1:
         return queries, None

@@ -1,0 +1,1 @@
+"""Searching among the rows that pass a filter."""

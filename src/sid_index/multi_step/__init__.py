@@ -1,0 +1,1 @@
+"""Search under a costly distance."""

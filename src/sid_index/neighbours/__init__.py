@@ -1,0 +1,1 @@
+"""The nearest neighbours of many rows at once."""
