@@ -9,6 +9,7 @@ _HOMES = {
     "build": "api.augment",
     "load": "api.load",
     "shard": "api.shard",
+    "warm_up": "api.warm_up",
     "ShardError": "sharding.store",
     "MultistepIndex": "multi_step.index",
     "multistep": "multi_step.index",
