@@ -1,0 +1,1 @@
+"""What the faces of an index speak to: one protocol, and the engines that follow it."""
