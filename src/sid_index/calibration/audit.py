@@ -8,6 +8,15 @@ from numpy.typing import NDArray
 
 from sid_index.search.vectors import Floats
 
+LOW_RECALL = 0.7
+_ROUNDING = 1e-6  # the relative gap within which two float32 costs are a tie
+
+
+def recalls_of(costs: Floats, exact: Floats) -> NDArray[np.float64]:
+    """From the costs (..., k) that were found and at least k exact ones. A tie counts as a hit."""
+    kth = exact[..., costs.shape[-1] - 1, None]
+    return np.mean(costs <= kth + _ROUNDING * np.abs(kth), axis=-1)
+
 
 @dataclass(frozen=True, eq=False)
 class Audit:
@@ -21,13 +30,19 @@ class Audit:
     counts: NDArray[np.int64]  # queries in each partition
     by_query: NDArray[np.float64]
     partitions: NDArray[np.int64]  # of each query
+    truth: str = "the stored vectors"  # what the exact neighbours were found among
+
+    @property
+    def low_share(self) -> float:
+        """The share of queries whose recall is under 0.7."""
+        return float(np.mean(self.by_query < LOW_RECALL))
 
     @classmethod
     def of(
         cls, costs: Floats, exact: Floats, partitions: NDArray[Any], count: int, target: float
     ) -> "Audit":
-        """From the costs (m, k) that were found and the exact ones. A tie counts as a hit."""
-        recalls = (costs <= exact[:, -1:]).mean(axis=1)
+        """From the costs (m, k) that were found and the exact ones."""
+        recalls = recalls_of(costs, exact)
         counts = np.bincount(partitions, minlength=count)
         with np.errstate(invalid="ignore", divide="ignore"):
             means = np.bincount(partitions, recalls, count) / counts
@@ -40,5 +55,6 @@ class Audit:
         parts = ", ".join(f"{value:.3f}" for value in self.by_partition)
         return (
             f"Audit(recall@{self.k}={self.recall:.4f}, target={self.target:g}, "
-            f"by_partition=[{parts}], queries={len(self.by_query)})"
+            f"by_partition=[{parts}], under {LOW_RECALL}: {self.low_share:.1%}, "
+            f"queries={len(self.by_query)}, against {self.truth})"
         )

@@ -1,13 +1,18 @@
 """From what sample queries needed to the least effort that keeps a recall, with a margin."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.calibration.margins import FEWEST_IN_GROUP, lowest_bound, mean_bound, merged
+from sid_index.calibration.bounds import (
+    FEWEST_IN_GROUP,
+    least_effort,
+    lowest_bound,
+    mean_bound,
+    merged,
+)
 from sid_index.search.effort import Effort, Rule
 from sid_index.search.trace import Trace
 from sid_index.search.vectors import Floats
@@ -74,7 +79,7 @@ class Needs:
             gate = max(_upper(self._sorted_gates, share * (1 - recall)), 0) * _ROUNDING
             needs = np.where(self._gates <= gate, scaled, np.inf)
             needs[self._stored] *= _discount(needs, self._stored, recall)
-            if (level := _least_level(needs, recall, self._bound)) is not None:
+            if (level := least_effort(needs, recall, self._bound)) is not None:
                 ratios = shape * level * _ROUNDING
                 return Effort(tuple(ratios.tolist()), gate, self.rule, self._work(ratios))
         return None
@@ -134,30 +139,9 @@ def _discount(needs: Floats, stored: NDArray[np.bool_], recall: float) -> float:
     """
     if stored.all() or not stored.any():
         return 1
-    enough = _least_level(needs[~stored], recall, mean_bound)
+    enough = least_effort(needs[~stored], recall, mean_bound)
     typical = np.quantile(needs[stored], recall, method="lower")
     return float(enough / typical) ** 0.7 if enough and enough < typical < np.inf else 1
-
-
-def _least_level(
-    needs: Floats, recall: float, bound: Callable[[Floats, int], float]
-) -> float | None:
-    """The least limit on `needs` (m, k) under which a bound on the recall is high enough."""
-    ones, flat = np.full(needs.shape[1], 1 / needs.shape[1], np.float32), needs.ravel()
-    beyond = int((1 - recall) * len(flat)) + 1
-    levels = np.sort(np.partition(flat, len(flat) - beyond)[-beyond:])
-    levels = levels[np.isfinite(levels)]
-
-    def holds(place: int) -> bool:
-        return bound((needs <= levels[place]) @ ones, len(ones)) >= recall
-
-    unsafe, safe = -1, len(levels) - 1
-    if safe < 0 or not holds(safe):
-        return None
-    while safe - unsafe > 1 + (len(levels) - safe) // 50:
-        middle = (safe + unsafe) // 2
-        unsafe, safe = (unsafe, middle) if holds(middle) else (middle, safe)
-    return float(levels[safe])
 
 
 def _upper(rising: Floats, share: float) -> float:

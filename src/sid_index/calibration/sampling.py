@@ -6,21 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sid_index.calibration.costs import scan_cost, walk_cost
 from sid_index.search.estimates import EUCLIDEAN
 from sid_index.search.graph import Graph
 from sid_index.search.scan import Found, Scanner
 from sid_index.search.trace import Trace, trace
 from sid_index.search.vectors import Floats, Vectors
-
-
-def scan_cost(count: int, dim: int, k: int = 0) -> float:
-    """Roughly the nanoseconds that a query's scan takes: between one alone and one of a batch."""
-    return count * (0.4 + dim / 90) + k * (100 + dim / 2)
-
-
-def walk_cost(graph: Graph, estimates: float) -> float:
-    """The same for a walk that makes so many estimates."""
-    return 1500 + estimates * (6 + graph.coder.width / 16 + estimates / 2000)
 
 
 def without_own(found: Found, own_rows: NDArray[Any]) -> Found:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sid_index.calibration.costs import scan_cost, walk_cost
 from sid_index.calibration.fitting import Needs, fitted_rule
-from sid_index.calibration.sampling import Sample, scan_cost, walk_cost
+from sid_index.calibration.sampling import Sample
 from sid_index.calibration.shares import equal_cuts
 from sid_index.progress import stage
 from sid_index.search.effort import Effort, Rule

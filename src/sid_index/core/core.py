@@ -9,33 +9,30 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.calibration.audit import Audit
-from sid_index.calibration.sampling import Sample
+from sid_index.calibration.levels import Levels
 from sid_index.core.changes import maintained, settled
 from sid_index.core.explanation import Explanation
 from sid_index.core.fitting import calibrated
-from sid_index.core.planning import Mask, Plan, usual_effort
-from sid_index.core.routes import Route, Watches
+from sid_index.core.planning import Mask
+from sid_index.core.searching import Searcher
 from sid_index.core.state import State
 from sid_index.search.scan import Found
 from sid_index.search.vectors import Floats
 
 Filter = Callable[[NDArray[np.int64]], Mask]  # says of each label whether it may be returned
-
-_MOST_PLANS = 256
-_AUDITED = 1000  # stored points that stand in for queries
 _cores: "weakref.WeakSet[Core]" = weakref.WeakSet()
 
 
 class Core:
     """Searches read `state` once and need no lock. A change replaces it whole, or not at all."""
 
-    def __init__(self, state: State) -> None:
-        self.state = state
+    def __init__(self, state: State, levels: Levels | None = None) -> None:
+        self.state, self.searcher = state, Searcher(state.settings, levels)
         self._reset_threads()
         _cores.add(self)
 
     def _reset_threads(self) -> None:
-        self.lock, self._watches = threading.RLock(), Watches()
+        self.lock = threading.RLock()
 
     def search(
         self, queries: Floats, k: int, recall: float | None = None, admits: Filter | None = None
@@ -49,7 +46,9 @@ class Core:
             allowed = np.zeros(len(state.labels), np.bool_)
             rows = slice(None) if state.live is None else state.live_rows
             allowed[rows] = admits(state.labels[rows])
-        rows, costs, _, _ = self._route(state, k, recall, allowed).run(queries)
+            rows, costs, _, _ = self.searcher.plan(state, k, recall, allowed).run(queries)
+        else:
+            rows, costs, _, _ = self.searcher.search(state, queries, k, recall)
         if state.labels_are_rows:
             return rows, costs
         if allowed is None and k <= state.live_count:
@@ -75,44 +74,10 @@ class Core:
         self.update(lambda state: calibrated(settled(state), queries.copy()))
 
     def audit(self, queries: Floats | None, k: int, recall: float | None = None) -> Audit:
-        """Without queries, stored points stand in, each hidden from its own search."""
-        state = self.settled()
-        target, spare = recall or state.settings.recall, queries is None
-        k = _within(state, k, spare)
-        if queries is None:
-            rng = np.random.default_rng([state.settings.seed, 1])  # not calibration's sample
-            sample = Sample.stored(state.vectors, state.live_rows, _AUDITED, rng)
-            found = Plan(state, k, usual_effort(state, k, target)).run(
-                sample.queries, sample.own_rows
-            )
-        else:
-            sample, found = Sample.outside(queries), self._route(state, k, recall).run(queries)
-        exact = Plan(state, k, None).run(sample.queries, sample.own_rows)
-        partitions = state.partitions[exact.rows[:, 0]]
-        return Audit.of(found.costs, exact.costs, partitions, state.settings.partitions, target)
+        return self.searcher.audit(self.settled(), queries, k, recall)
 
     def explain(self, queries: Floats, k: int, recall: float | None = None) -> Explanation:
-        state = self.settled()
-        walked = self._route(state, _within(state, k), recall).run(queries)
-        return Explanation.of(state, queries, walked)
-
-    def _route(
-        self, state: State, k: int, recall: float | None, allowed: Mask | None = None
-    ) -> Plan | Route:
-        route = state.plans.get((k, recall)) if allowed is None else None
-        if route is None:
-            route = self._watches.route(state, (k, recall or state.settings.recall), allowed)
-            if len(state.plans) > _MOST_PLANS:
-                state.plans.clear()
-            if allowed is None:
-                state.plans[k, recall] = route
-        return route
-
-
-def _within(state: State, k: int, spare: bool = False) -> int:
-    if state.live_count <= spare:
-        raise ValueError("The index holds no neighbours to measure. Add vectors first.")
-    return min(k, state.live_count - spare)
+        return self.searcher.explain(self.settled(), queries, k, recall)
 
 
 def _after_fork() -> None:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.calibration.sampling import Sample, scan_cost
+from sid_index.calibration.costs import scan_cost
+from sid_index.calibration.sampling import Sample
 from sid_index.calibration.shares import assign, equal_cuts
 from sid_index.calibration.table import calibrate
 from sid_index.core.state import PERCENTILES, Settings, State

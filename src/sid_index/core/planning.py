@@ -7,7 +7,8 @@ from typing import cast
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.calibration.sampling import scan_cost, walk_cost, without_own
+from sid_index.calibration.costs import scan_cost, walk_cost
+from sid_index.calibration.sampling import without_own
 from sid_index.checks import check_finite
 from sid_index.core.state import State
 from sid_index.search.panels import are_finite
@@ -57,7 +58,7 @@ class Plan:
             if not are_finite(queries):
                 check_finite(queries, "the queries")
             notes = _SCAN_NOTES.repeat(len(queries), 0)
-            return Walked(*self._scan(queries, own_rows), notes, 0)
+            return Walked(*self._scan(queries, own_rows), notes, len(queries))
         walked = self._walk.run(queries, own_rows, ceilings)
         if walked.gave_up:
             check_finite(queries, "the queries")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sid_index.calibration.sampling import scan_cost
+from sid_index.calibration.costs import scan_cost
 from sid_index.core.core import Core, Filter
 from sid_index.core.labels import Places
 from sid_index.core.state import HIDDEN, State

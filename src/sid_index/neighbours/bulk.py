@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.calibration.sampling import Sample, scan_cost, walk_cost, without_own
+from sid_index.calibration.costs import scan_cost, walk_cost
+from sid_index.calibration.sampling import Sample, without_own
 from sid_index.graph.building import new_graph
 from sid_index.kernels.threads import serial_blas
 from sid_index.neighbours.cells import Cells, Ids

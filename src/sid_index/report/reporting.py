@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.csgraph import dijkstra
 
-from sid_index.calibration.sampling import Sample, scan_cost
+from sid_index.calibration.costs import scan_cost
+from sid_index.calibration.sampling import Sample
 from sid_index.core.exporting import contents_of
 from sid_index.core.fitting import norms_of
 from sid_index.core.planning import Plan, usual_effort

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.calibration.sampling import scan_cost, walk_cost, without_own
+from sid_index.calibration.costs import scan_cost, walk_cost
+from sid_index.calibration.sampling import without_own
 from sid_index.core.planning import Plan, usual_effort
 from sid_index.search.scan import Scanner
 from sid_index.search.vectors import Floats, Vectors

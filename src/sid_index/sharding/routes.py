@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.calibration.margins import lowest_bound, merged
+from sid_index.calibration.bounds import lowest_bound, merged
 from sid_index.calibration.shares import assign
 from sid_index.core.state import Settings
 from sid_index.progress import stage

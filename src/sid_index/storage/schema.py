@@ -1,7 +1,8 @@
 """Every key of a saved index. To change a released one, raise VERSION and add a migration."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from sid_index.calibration.levels import Level, Levels
 from sid_index.calibration.table import Table
 from sid_index.core.state import Settings, State
 from sid_index.hosts.contents import Blueprint
@@ -16,9 +17,12 @@ from sid_index.storage.records import declare
 class Snapshot:
     state: State
     blueprint: Blueprint
+    levels: Levels = field(default_factory=Levels)
 
 
-declare(Snapshot, state="state", blueprint="blueprint")
+declare(Snapshot, state="state", blueprint="blueprint", levels="levels")
+declare(Levels, entries="entries")
+declare(Level, k="k", recall="recall", filtered="filtered", usual="usual", unusual="unusual")
 declare(
     Blueprint,
     adapter="adapter",

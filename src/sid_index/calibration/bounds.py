@@ -1,5 +1,6 @@
-"""Lower confidence bounds on recall, overall and in each group of queries."""
+"""Confidence bounds on recall, and the least effort whose bound reaches a target."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,37 @@ def lowest_bound(recalls: Floats, groups: NDArray[Any], k: int) -> float:
 def mean_bound(recalls: Floats, k: int) -> float:
     """A milder bound on the mean, for use where the margins above still follow."""
     return float(_lower_bounds(np.array([len(recalls), recalls.sum(), recalls @ recalls]), k, 1.5))
+
+
+def upper_bound(recalls: NDArray[Any], k: int, errors: float) -> float:
+    misses = 1 - recalls
+    return 1 - float(
+        _lower_bounds(np.array([len(misses), misses.sum(), misses @ misses]), k, errors)
+    )
+
+
+def least_effort(
+    needs: Floats, recall: float, bound: Callable[[Floats, int], float]
+) -> float | None:
+    """The least effort at which `bound(recalls, k)` reaches the recall; None if there is none.
+
+    `needs` (m, k) is the least effort, of any kind, at which each query finds each true neighbour.
+    """
+    ones, flat = np.full(needs.shape[1], 1 / needs.shape[1], np.float32), needs.ravel()
+    beyond = min(int((1 - recall) * len(flat)) + 1, len(flat))
+    efforts = np.sort(np.partition(flat, len(flat) - beyond)[-beyond:])
+    efforts = efforts[np.isfinite(efforts)]
+
+    def holds(place: int) -> bool:
+        return bound((needs <= efforts[place]) @ ones, len(ones)) >= recall
+
+    unsafe, safe = -1, len(efforts) - 1
+    if safe < 0 or not holds(safe):
+        return None
+    while safe - unsafe > 1 + (len(efforts) - safe) // 50:
+        middle = (safe + unsafe) // 2
+        unsafe, safe = (unsafe, middle) if holds(middle) else (middle, safe)
+    return float(efforts[safe])
 
 
 def _lower_bounds(moments: NDArray[Any], k: int, errors: float) -> Any:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sid_index.calibration.margins import lowest_bound, merged
+from sid_index.calibration.bounds import lowest_bound, merged
 
 
 @pytest.mark.parametrize(("k", "recall"), [(1, 0.9), (1, 0.99), (10, 0.95), (100, 0.99)])
