@@ -4,13 +4,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
+from numba.experimental import jitclass
 from scipy.spatial import KDTree
 
-import sid_index
+import sid_index.kernels.compiler
 from sid_index.kernels.cpu import supported_instructions
-from sid_index.kernels.threads import for_chunks, serial_blas, thread_count, using_threads
 
 DECODE = """
 import numpy as np
@@ -52,35 +53,43 @@ def installed(tmp_path):
     return shutil.copytree(source, tmp_path / "sid_index", ignore=skipped)
 
 
-def test_kernels_are_cached_until_a_helper_in_another_file_changes(installed):
-    def compiles():
-        return "compiling" in python("-c", DECODE, PYTHONPATH=str(installed.parent)).stderr
+def compiles(installed, **environment):
+    environment = {"PYTHONPATH": str(installed.parent), "NUMBA_CACHE_DIR": ""} | environment
+    done = python("-c", DECODE, **environment)
+    assert done.stdout == "7.0\n"
+    return "compiling" in done.stderr
 
-    assert compiles()
-    assert not compiles()
+
+def test_kernels_are_cached_until_a_file_is_damaged_or_a_helper_changes(installed):
+    assert compiles(installed)
+    assert not compiles(installed)
+    (cached,) = installed.glob("__pycache__/*.kernel")
+    flipped = bytearray(cached.read_bytes())
+    flipped[len(flipped) // 3] ^= 1
+    for damaged in (b"", flipped):
+        cached.write_bytes(damaged)
+        assert compiles(installed)
+    assert not compiles(installed)
     with (installed / "kernels/memory.py").open("a") as helper:
         helper.write("# edited\n")
-    assert compiles()
+    assert compiles(installed)
 
 
 def test_kernels_run_where_no_cache_can_be_written(installed):
     # A file in a folder's place stops even the root user.
-    for name in ("search/__pycache__", "blocked"):
+    for name in ("__pycache__", "blocked"):
         (installed / name).touch()
     blocked = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), f"{installed}/blocked")
-    assert python("-c", DECODE, PYTHONPATH=str(installed.parent), **blocked).stdout == "7.0\n"
+    assert compiles(installed, **blocked)
 
 
-def test_every_chunk_runs_once_and_an_error_reaches_the_caller():
-    done = []
-    with using_threads(3):
-        for_chunks(lambda start, stop: done.extend(range(start, stop)), 1003, 10)
-        with pytest.raises(ZeroDivisionError):
-            for_chunks(lambda start, _: 1 // (start - 500), 1003, 10)
-    assert sorted(done) == list(range(1003))
+def test_the_users_own_functions_still_compile():
+    made = {}
+    exec("def double(x): return 2 * x", made)
 
+    @jitclass([("count", numba.int64)])
+    class Counter:
+        def __init__(self):
+            self.count = 3
 
-def test_limiting_blas_leaves_our_own_threads():
-    before = thread_count()
-    with serial_blas():
-        assert thread_count() == before
+    assert numba.njit(made["double"])(Counter().count) == 6

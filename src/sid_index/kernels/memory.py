@@ -4,6 +4,7 @@ import ctypes
 import math
 import sys
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from llvmlite import ir
@@ -26,12 +27,16 @@ UINT32S, FLOATS = map(types.CPointer, (types.uint32, types.float32))
 class _Block(np.ndarray):
     """The allocation behind an aligned array, which `extended` may fill further."""
 
+    # The results of `extended` that are still in use, directly or through a view.
+    extensions: WeakValueDictionary[int, NDArray[Any]]
+
 
 def aligned(shape: int | tuple[int, ...], dtype: DTypeLike, spare_rows: int = 0) -> NDArray[Any]:
     """An unfilled array that starts on a cache line. NumPy asks for huge pages for large ones."""
     rows, *rest = (shape,) if isinstance(shape, int) else shape
     size = (rows + spare_rows) * math.prod(rest) * np.dtype(dtype).itemsize
     block = _Block(size + LINE, np.uint8)
+    block.extensions = WeakValueDictionary()
     return np.ndarray((rows, *rest), dtype, block, -block.ctypes.data % LINE)
 
 
@@ -42,13 +47,29 @@ def aligned_copy(array: NDArray[Any], spare_rows: int = 0) -> NDArray[Any]:
 
 
 def extended(array: NDArray[Any], rows: NDArray[Any]) -> NDArray[Any]:
-    """`array` followed by `rows`, at amortised cost. The two arrays may share memory."""
-    block = array.base
-    if not isinstance(block, _Block) or array.nbytes + rows.nbytes + LINE > block.nbytes:
+    """`array` followed by `rows`, at amortised cost.
+
+    The result may share its first rows with `array`. It never overwrites an array that is in use.
+    """
+    longer = _claim_spare_rows(array, len(rows))
+    if longer is None:
         return extended(aligned_copy(array, len(rows) + len(array) // 4), rows)
-    shape = (len(array) + len(rows), *array.shape[1:])
-    longer: NDArray[Any] = np.ndarray(shape, array.dtype, block, -block.ctypes.data % LINE)
     longer[len(array) :] = rows
+    return longer
+
+
+def _claim_spare_rows(array: NDArray[Any], count: int) -> NDArray[Any] | None:
+    """`array` and the next `count` rows of its block, unless they are lacking or taken."""
+    block, shape = array.base, (len(array) + count, *array.shape[1:])
+    if not isinstance(block, _Block) or math.prod(shape) * array.itemsize + LINE > block.nbytes:
+        return None
+    longer: NDArray[Any] = np.ndarray(shape, array.dtype, block, -block.ctypes.data % LINE)
+    # Claim first and look second: of two threads that race, at least one sees the other.
+    block.extensions[id(longer)] = longer
+    for reference in block.extensions.valuerefs():
+        other = reference()
+        if other is not None and other is not longer and other.nbytes > array.nbytes:
+            return None
     return longer
 
 

@@ -43,7 +43,8 @@ class StructType:
     """The fields of a struct. Call it to fill one in; in a kernel, `view(address)` opens one."""
 
     def __init__(self, name: str, /, **fields: Any) -> None:
-        self._fields = fields
+        self._name = name
+        self._slots = {name: (at, _dtypes_of(t)) for at, (name, t) in enumerate(fields.items())}
         self._packer = struct.Struct("".join("f4x" if t == FLOAT else "q" for t in fields.values()))
         self.size = self._packer.size
         record = _RecordType(name, fields)
@@ -56,16 +57,43 @@ class StructType:
 
     def __call__(self, **values: Any) -> Struct:
         """Fields left out are zero, and so are pointers given as None."""
-        slots = (_as_slot(values.get(name), kind) for name, kind in self._fields.items())
+        slots: list[Any] = [0] * len(self._slots)
+        for name, value in values.items():
+            if name not in self._slots:
+                raise TypeError(f"{self._name} has no field {name!r}, only {list(self._slots)}.")
+            at, dtypes = self._slots[name]
+            if value is None:
+                continue
+            if dtypes:
+                slots[at] = self._address(name, value, dtypes)
+            elif isinstance(value, np.ndarray):
+                raise TypeError(f"{self._name}.{name} is a number, but was given an array.")
+            else:
+                slots[at] = value.address if isinstance(value, Struct) else value
         return Struct(self._packer.pack(*slots), values)
 
+    def _address(self, name: str, array: Any, dtypes: tuple[np.dtype[Any], ...]) -> int:
+        if isinstance(array, np.ndarray) and array.dtype in dtypes and array.flags.c_contiguous:
+            return array.ctypes.data
+        given = type(array).__name__
+        if isinstance(array, np.ndarray):
+            given = f"{'an' if array.flags.c_contiguous else 'a strided'} array of {array.dtype}"
+        raise TypeError(
+            f"{self._name}.{name} needs a contiguous array of {dtypes[0]}, not {given}."
+        )
 
-def _as_slot(value: Any, kind: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        if not value.flags.c_contiguous or value.itemsize * 8 % kind.dtype.bitwidth:
-            raise TypeError(f"A {kind} cannot point to this array of {value.dtype}.")
-        return value.ctypes.data
-    return value.address if isinstance(value, Struct) else 0 if value is None else value
+
+def _dtypes_of(field: Any) -> tuple[np.dtype[Any], ...]:
+    """What a pointer field may point to. Integers may differ in sign, as padded links do."""
+    if not isinstance(field, types.CPointer):
+        return ()
+    own = np.dtype(field.dtype.name)
+    if own.kind == "f":
+        return (own,)
+    others = [f"{'u' if own.kind == 'i' else 'i'}{own.itemsize}"]
+    if own == np.uint8:  # flags, and stored vectors of any form
+        others += ["bool", "float16", "float32"]
+    return own, *map(np.dtype, others)
 
 
 class _RecordType(types.Type):

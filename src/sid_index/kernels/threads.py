@@ -1,9 +1,10 @@
 """Serial kernels on a pool of threads. Unlike Numba's `parallel=True`, this survives a fork."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import cache
 
@@ -34,11 +35,48 @@ def using_threads(count: int | None) -> Iterator[None]:
 @contextmanager
 def serial_blas() -> Iterator[None]:
     """For work that our own threads spread over the cores, where more would only contend."""
-    with using_threads(thread_count()), _libraries().limit(limits=1, user_api="blas"):
+    with using_threads(thread_count()), _blas_limit.held():
         yield
 
 
-_libraries = cache(ThreadpoolController)
+class _BlasLimit:
+    """BLAS has one limit for the whole process, so one thread at a time lowers and restores it.
+
+    A second would take the first's limit for the original, and leave it in place for good.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._restore: Callable[[], None] | None = None
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        with ExitStack() as undo:
+            if (lock := self._lock).acquire(blocking=False):
+                undo.callback(lock.release)
+                self._lower(undo)
+            yield
+
+    def _lower(self, undo: ExitStack) -> None:
+        parallel = [each["filepath"] for each in _blas().info() if each["num_threads"] != 1]
+        if parallel:
+            limit = _blas().select(filepath=parallel).limit(limits=1)
+            self._restore = undo.enter_context(limit).restore_original_limits
+            undo.callback(setattr, self, "_restore", None)
+
+    def after_fork(self) -> None:
+        """The thread that would have restored the limit is not in the child."""
+        restore, self._restore, self._lock = self._restore, None, threading.Lock()
+        if restore is not None:
+            restore()
+
+
+_blas_limit = _BlasLimit()
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
 
 
 @cache
@@ -48,6 +86,7 @@ def _pool() -> ThreadPoolExecutor:
 
 if hasattr(os, "register_at_fork"):  # a child inherits the pool, but not its threads
     os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=_blas_limit.after_fork)
 
 
 def for_chunks(work: Callable[[int, int], object], count: int, chunk: int) -> None:
