@@ -4,14 +4,17 @@ import math
 from bisect import bisect_left
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from sid_index.attributes.where import Where, condition_of
 from sid_index.calibration.costs import scan_cost
 from sid_index.core.core import Core, Filter
 from sid_index.core.labels import Places
 from sid_index.core.state import HIDDEN, State
 from sid_index.hosts.contents import Labels
+from sid_index.search.conditions import Mask
 from sid_index.search.scan import Found
 from sid_index.search.vectors import Floats
 
@@ -36,6 +39,24 @@ class Selection:
     admits: Filter
     key: Hashable | None = None  # equal keys admit the same labels; None if that cannot be known
     cost: float = 3  # nanoseconds per label
+    where: Where | None = None
+
+
+def selection_for(where: Where | None, only: Selection | None = None) -> Selection | None:
+    """A filter on attributes, one on labels, or both at once."""
+    if where is None:
+        return only
+    return replace(only or Selection(lambda labels: np.ones(len(labels), np.bool_)), where=where)
+
+
+def allowed_rows(state: Any, only: Selection) -> Mask:
+    """Which rows are live and pass. It reads the state's `labels`, `live` and `attributes`."""
+    count = len(state.labels)
+    allowed = np.ones(count, np.bool_) if state.live is None else state.live.copy()
+    if only.where is not None:
+        allowed &= condition_of(only.where, state.attributes).mask(count)
+    allowed[allowed] = only.admits(state.labels[allowed])
+    return allowed
 
 
 @dataclass
@@ -49,6 +70,12 @@ class _View:
 def filtered(core: Core, queries: Floats, k: int, recall: float | None, only: Selection) -> Found:
     """As `Core.search`, among the labels that pass."""
     state = core.state
+    if only.where is not None:
+        plan = core.searcher.plan(state, k, recall, allowed_rows(state, only))
+        rows, costs, _, _ = plan.run(queries)
+        labels = np.full(rows.shape, -1)
+        labels[rows >= 0] = state.labels[rows[rows >= 0]]
+        return labels, costs
     view = _view_of(state, only)
 
     def search(queries: Floats, depth: float, is_retry: bool) -> Found:

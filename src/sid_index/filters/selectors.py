@@ -29,6 +29,16 @@ def selection_of(selector: Any) -> Selection:
     return _READERS.get(type(selector), _opaque)(selector)
 
 
+def selection_of_function(admits: Callable[[int], Any]) -> Selection:
+    """hnswlib's filter, which sees labels as unsigned."""
+    if not callable(admits):
+        raise TypeError(f"filter must be a function of a label, but is {admits!r}.")
+    return Selection(
+        lambda labels: np.fromiter(map(admits, labels.view(np.uint64).data), np.bool_, len(labels)),
+        cost=PYTHON_COST,
+    )
+
+
 def _original(pointer: Any, owner: Any) -> Any:
     """A field gives only a base class, but FAISS keeps the object that was put there."""
     kept = vars(owner)

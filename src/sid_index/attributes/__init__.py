@@ -1,0 +1,1 @@
+"""Columns of values by row, and the `where=` language that tests them."""

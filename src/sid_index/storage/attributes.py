@@ -1,0 +1,9 @@
+"""The keys of saved attributes."""
+
+from sid_index.attributes.column import Column, Entries
+from sid_index.attributes.table import Attributes
+from sid_index.storage.records import declare
+
+declare(Attributes, columns="columns")
+declare(Column, form="form", has_lists="has_lists", merged="merged", recent="recent")
+declare(Entries, rows="rows", keys="keys", words="words")
