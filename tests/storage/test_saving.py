@@ -16,7 +16,7 @@ from index.scenes import IDS, QUERIES, ROWS, built, found, judged, sheet
 from xxhash import xxh3_64_intdigest
 
 import sid_index
-from sid_index.storage import snapshot
+from sid_index.engines import saving
 from sid_index.storage.container import VERSION, Reader
 
 FOLDER = Path(__file__).parent
@@ -90,7 +90,7 @@ def test_every_truncation_and_flipped_byte_is_refused():
         flipped[place] ^= 1 << rng.integers(8)
         for bad in (flipped, data[:place], data + data[place:-1] + b"?"):
             with pytest.raises(ValueError, match="damaged"):
-                snapshot.read(io.BytesIO(bad))
+                saving.read(io.BytesIO(bad))
 
 
 def test_only_the_vectors_of_a_mapped_file_wait_for_verify(tmp_path):
@@ -122,12 +122,12 @@ def test_a_rewritten_table_of_contents_is_refused_or_harmless():
             text = json.dumps(document).encode()
             trailer = np.array([len(text), xxh3_64_intdigest(text)], "<u8").tobytes()
             try:
-                loaded = snapshot.read(io.BytesIO(arrays + text + trailer))
+                loaded = saving.read(io.BytesIO(arrays + text + trailer))
             except ValueError:
                 refused += 1
             else:
                 assert key not in ("offset", "dtype", "shape", "xxh3", "bits", "width", "form")
-                assert len(loaded.state.labels) == 405
+                assert len(loaded[0].state.labels) == 405
         node[key] = kept
     assert refused > 500
 
@@ -155,10 +155,12 @@ def test_a_rewritten_table_of_contents_is_refused_or_harmless():
     ],
 )
 def test_a_wrong_structure_with_right_checksums_is_refused(spoil):
-    saved = snapshot.read(io.BytesIO(FIXTURE.read_bytes()))
-    snapshot.write(file := io.BytesIO(), replace(saved, state=spoil(saved.state)))
+    engine, blueprint = saving.read(io.BytesIO(FIXTURE.read_bytes()))
+    record = engine.record()
+    engine.record = lambda: replace(record, state=spoil(record.state))
+    saving.write(file := io.BytesIO(), engine, blueprint)
     with pytest.raises(ValueError, match="damaged"):
-        snapshot.read(io.BytesIO(file.getvalue()))
+        saving.read(io.BytesIO(file.getvalue()))
 
 
 def test_foreign_and_newer_files_are_named(tmp_path):

@@ -8,6 +8,7 @@ from sid_index import hooks
 from sid_index.checks import as_count, as_floats, as_matrix, as_recall
 from sid_index.core.fitting import fit
 from sid_index.core.state import HIDDEN, LIVE, Settings
+from sid_index.engines.graph import GraphEngine
 from sid_index.hosts.contents import Contents
 from sid_index.hosts.reading import codec_for, made_contents, read_host
 from sid_index.index.base import Index, checked_sample
@@ -88,7 +89,7 @@ def _fitted(contents: Contents, options: Options, queries: Any) -> Index:
         status[~contents.live] = HIDDEN
     with using_threads(blueprint.threads):
         state = fit(settings, contents.vectors, contents.labels, status, contents.links, sample)
-    return index_of(state, blueprint)
+    return index_of(GraphEngine(state), blueprint)
 
 
 def checked_options(recall: Any, partitions: Any, estimator: str, adapt: Any, seed: Any) -> Options:

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from sid_index.engines import saving
 from sid_index.index.dialects import index_of
-from sid_index.storage import snapshot
 from sid_index.storage.atomic import AnyPath
 
 
@@ -20,7 +20,6 @@ def load(path: AnyPath, *, mmap: bool = False, verify: bool = False) -> Any:
         return load_sharded(Path(path), bool(mmap), bool(verify))
     with Path(path).open("rb") as file:
         try:
-            saved = snapshot.read(file, bool(mmap), bool(verify))
-            return index_of(saved.state, saved.blueprint)
+            return index_of(*saving.read(file, bool(mmap), bool(verify)))
         except ValueError as error:
             raise ValueError(f"Cannot load {path}. {error}") from error

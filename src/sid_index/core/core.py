@@ -8,10 +8,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.calibration.audit import Audit
 from sid_index.calibration.levels import Levels
 from sid_index.core.changes import maintained, settled
-from sid_index.core.explanation import Explanation
 from sid_index.core.fitting import calibrated
 from sid_index.core.planning import Mask
 from sid_index.core.searching import Searcher
@@ -72,12 +70,6 @@ class Core:
 
     def calibrate(self, queries: Floats) -> None:
         self.update(lambda state: calibrated(settled(state), queries.copy()))
-
-    def audit(self, queries: Floats | None, k: int, recall: float | None = None) -> Audit:
-        return self.searcher.audit(self.settled(), queries, k, recall)
-
-    def explain(self, queries: Floats, k: int, recall: float | None = None) -> Explanation:
-        return self.searcher.explain(self.settled(), queries, k, recall)
 
 
 def _after_fork() -> None:

@@ -118,10 +118,14 @@ class Engine(Protocol):
     def remove(self, labels: Labels, renumber: bool = False) -> int:
         """Remove all rows of these labels, and count them. Unknown labels are ignored.
 
-        With `renumber`, the rest are labelled from 0 in the same change, in the order of their labels.
+        With `renumber`, the same change labels the rest from 0, in the order of their labels.
         """
 
-    def set_hidden(self, labels: Labels, hidden: bool) -> None: ...
+    def set_hidden(self, labels: Labels, hidden: bool) -> int:
+        """Hide or show all rows of these labels, and count those that were not so already."""
+
+    def some_hidden(self, count: int) -> Labels:
+        """The labels of up to `count` hidden rows."""
 
     def set_attributes(self, labels: Labels, attributes: Columns) -> None:
         """Each label is known, and given once."""

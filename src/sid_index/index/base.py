@@ -3,7 +3,8 @@
 import io
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
@@ -11,83 +12,139 @@ from numpy.typing import NDArray
 
 from sid_index.calibration.audit import Audit
 from sid_index.checks import MAX_K, as_count, as_recall, check_finite
-from sid_index.core.core import Core
 from sid_index.core.explanation import Explanation
-from sid_index.core.exporting import contents_of
-from sid_index.core.labels import Directory, Places
-from sid_index.core.state import State
-from sid_index.filters.filtering import Selection, filtered
+from sid_index.engines import saving
+from sid_index.engines.protocol import Engine
+from sid_index.filters.filtering import Selection
 from sid_index.hosts.contents import Blueprint, Labels
-from sid_index.hosts.reading import codec_for, write_host
+from sid_index.hosts.ids import as_labels
 from sid_index.kernels.threads import using_threads
 from sid_index.search.scan import Found
 from sid_index.search.vectors import Floats, Vectors
-from sid_index.storage import snapshot
 from sid_index.storage.atomic import AnyPath, replacing
 
 if TYPE_CHECKING:
     from sid_index.report.report import Report
 
+Where = Mapping[str, Any]
+
 
 class Index:
-    def __init__(self, core: Core, blueprint: Blueprint) -> None:
-        self._core, self._blueprint, self._codec = core, blueprint, codec_for(blueprint)
-        self._by_product = core.state.settings.metric != "l2"
-        self._directory = Directory(np.empty(0, np.int64))
+    def __init__(self, engine: Engine, blueprint: Blueprint) -> None:
+        self._engine, self._blueprint, self._codec = engine, blueprint, engine.codec(blueprint)
+        self._core: Any = engine
+        self._by_product = engine.settings.metric != "l2"
+        self._first_version = engine.version
         self._told_of_effort = False
         self._lent = threading.local()  # the plain host that a thread last asked for
 
     def __repr__(self) -> str:
-        count, host = self._core.state.live_count, self._blueprint.description
+        count, host = self._engine.count(), self._blueprint.description
         return f"<augmented {host}: {count:,} vectors, {self.metric}, recall {self.recall:g}>"
 
     @property
     def metric(self) -> str:
-        return self._core.state.settings.metric
+        return self._engine.settings.metric
 
     @property
     def recall(self) -> float:
         """The recall that searches keep in every partition, unless a call asks for another."""
-        return self._core.state.settings.recall
+        return self._engine.settings.recall
 
     @property
     def ids(self) -> NDArray[Any]:
         """The label of each live point."""
-        state = self._core.settled()
-        return state.labels[state.live_rows]
+        return self._engine.labels()
 
     @property
     def structural_id(self) -> Floats:
         """The intrinsic dimension of each live point, aligned with `ids`."""
-        state = self._core.settled()
-        return state.structural_id[state.live_rows]
+        return self._engine.points().structural_id
 
     @property
     def partitions(self) -> NDArray[np.int64]:
         """The indexability partition of each live point, aligned with `ids`. 0 is the easiest."""
-        state = self._core.settled()
-        return state.partitions[state.live_rows]
+        return self._engine.points().partitions
 
     def live_vectors(self) -> Vectors:
         """The stored vectors, aligned with `ids`."""
-        state = self._core.settled()
-        return state.vectors if state.live is None else state.vectors.subset(state.live_rows)
+        return self._engine.points().vectors()
+
+    def upsert(
+        self, ids: Any, vectors: Any, *, attributes: Mapping[str, Any] | None = None
+    ) -> None:
+        """Replace all of each id's vectors, or add it, as one change.
+
+        Attributes that are not named are kept. Of an id that is given twice, the last counts.
+        """
+        if self._blueprint.renumbers:
+            raise RuntimeError(
+                f"upsert needs ids that last, but those of {self._blueprint.description} are row "
+                "numbers. Wrap the host in faiss.IndexIDMap2, or pass ids= to build."
+            )
+        rows = self._encoded(vectors)
+        with self._unchanging, using_threads(self._blueprint.threads):
+            self._replace(rows, as_labels(ids, len(rows)), attributes)
+
+    def set_attributes(self, ids: Any, /, **columns: Any) -> None:
+        """Give ids numbers, strings, booleans or lists of tags, one value each, for `where=`."""
+        labels = as_labels(ids)
+        values = self._columns(columns, len(labels))
+        with self._unchanging:
+            if len(unknown := np.delete(labels, self._engine.find(labels).places)):
+                raise KeyError(
+                    f"The id {unknown[0]} is not in the index, so no attribute was set. "
+                    "Add its vector first."
+                )
+            if values:
+                self._engine.set_attributes(labels, values)
+
+    def stats(self) -> dict[str, Any]:
+        """The recall measured on this process's queries, and counts of its work, ready for JSON."""
+        return self._engine.stats()
+
+    def maintain(self) -> None:
+        """Finish all upkeep: checks of recall, linking and refits."""
+        with using_threads(self._blueprint.threads):
+            self._engine.maintain()
 
     def calibrate(self, queries: Any) -> None:
         """Refit the stop ratios on a sample of real queries."""
         with using_threads(self._blueprint.threads):
-            self._core.calibrate(checked_sample(self._codec, queries))
+            self._engine.calibrate(checked_sample(self._codec, queries))
 
-    def audit(self, queries: Any = None, k: int = 10, *, recall: float | None = None) -> Audit:
+    def audit(
+        self,
+        queries: Any = None,
+        k: int = 10,
+        *,
+        recall: float | None = None,
+        where: Where | None = None,
+        params: Any = None,
+        filter: Any = None,
+    ) -> Audit:
         """Measure recall against exact search. Without queries, stored points stand in."""
         sample = None if queries is None else checked_sample(self._codec, queries)
+        only = self._narrowed(self._filter(params, filter), where)
         with using_threads(self._blueprint.threads):
-            return self._core.audit(sample, *_request(k, recall))
+            audit = self._engine.audit(sample, *_request(k, recall), only)
+        return replace(audit, truth=self._blueprint.truth_in_words)
 
-    def explain(self, queries: Any, k: int = 10, *, recall: float | None = None) -> Explanation:
+    def explain(
+        self,
+        queries: Any,
+        k: int = 10,
+        *,
+        recall: float | None = None,
+        where: Where | None = None,
+        params: Any = None,
+        filter: Any = None,
+    ) -> Explanation:
         """Per query: its partition, its own ID, the work done, and why the search stopped."""
+        sample = checked_sample(self._codec, queries)
+        only = self._narrowed(self._filter(params, filter), where)
         with using_threads(self._blueprint.threads):
-            return self._core.explain(checked_sample(self._codec, queries), *_request(k, recall))
+            return self._engine.explain(sample, *_request(k, recall), only)
 
     def report(self, queries: Any = None, k: int = 10, *, progress: bool | None = None) -> "Report":
         """Where the data is hard, and how we and the host fare there. Real queries tell most."""
@@ -109,19 +166,24 @@ class Index:
         return _unpickled, (type(self), file.getvalue())
 
     def _write(self, file: BinaryIO) -> None:
-        with self._unchanging:
-            snapshot.write(file, snapshot.Snapshot(self._core.state, self._blueprint))
+        with self._unchanging, using_threads(self._blueprint.threads):
+            saving.write(file, self._engine, self._current_blueprint())
 
     def _host(self, keep_hidden: bool) -> Any:
-        with using_threads(self._blueprint.threads):
-            with self._unchanging:
-                contents = contents_of(self._core.settled(), self._blueprint, keep_hidden)
-            return write_host(contents)
+        with self._unchanging, using_threads(self._blueprint.threads):
+            return self._engine.to_host(self._current_blueprint(), keep_hidden)
+
+    def _current_blueprint(self) -> Blueprint:
+        """The host's own graph serves only while the rows are as they came."""
+        with self._unchanging:
+            if self._blueprint.graph and self._engine.version != self._first_version:
+                self._blueprint = self._blueprint.without_graph()
+            return self._blueprint
 
     @property
     def _unchanging(self) -> Any:
         """While this is held, other threads' changes wait. Their searches do not."""
-        return self._core.lock
+        return self._engine.lock
 
     def _search(
         self,
@@ -129,15 +191,16 @@ class Index:
         k: int,
         recall: float | None,
         only: Selection | None = None,
+        where: Where | None = None,
         threads: int | None = None,
     ) -> Found:
         """Labels and costs for users' queries. The last line is the path of one plain query."""
         stored = self._codec.to_queries(queries)
         if type(k) is not int or not 0 < k <= MAX_K or recall is not None:
             k, recall = _request(k, recall)
-        if only is not None or len(stored) > 1:
-            return self._search_stored(stored, k, recall, only, threads)
-        return self._core.search(stored, k, recall)
+        if only is not None or where is not None or len(stored) > 1:
+            return self._search_stored(stored, k, recall, self._narrowed(only, where), threads)
+        return self._engine.search(stored, k, recall)
 
     def _search_stored(
         self,
@@ -149,36 +212,55 @@ class Index:
     ) -> Found:
         with using_threads(threads or self._blueprint.threads):
             if only is None:
-                return self._core.search(stored, k, recall)
-            return filtered(self._core, stored, k, recall, only)
+                return self._engine.search(stored, k, recall)
+            return self._engine.search_among(stored, k, recall, only)
 
-    def _change(self, change: Callable[[State], State], threads: int | None = None) -> None:
-        """Apply a change whole, or not at all."""
+    def _filter(self, params: Any, filter: Any) -> Selection | None:
+        """The filter that the host's own argument holds."""
+        raise NotImplementedError
 
-        def applied(state: State) -> State:
-            changed = change(state)
-            if changed is not state and self._blueprint.graph:
-                self._blueprint = self._blueprint.without_graph()
-            return changed
+    def _narrowed(self, only: Selection | None, where: Where | None) -> Selection | None:
+        return only
 
-        with using_threads(threads or self._blueprint.threads):
-            self._core.update(applied)
+    def _columns(self, attributes: Any, count: int) -> Any:
+        return None
 
-    def _find(self, state: State, labels: Labels) -> tuple[Places, Places]:
-        """Every row that has one of the labels and is not removed, after its place among them."""
-        if self._blueprint.renumbers:
-            places = np.flatnonzero((labels >= 0) & (labels < state.live_count))
-            return places, labels[places] if state.live is None else state.live_rows[labels[places]]
-        directory = self._directory
-        if not directory.serves(state.labels):
-            directory = self._directory = Directory(state.labels)
-        return directory.find(state, labels)
+    def _encoded(self, data: Any) -> Vectors:
+        return self._codec.encode(self._codec.to_stored(data))
 
-    def _rows_of(self, state: State, labels: Labels) -> Places:
-        """The latest row of each label, or -1."""
-        rows = np.full(len(labels), -1)
-        np.maximum.at(rows, *self._find(state, labels))
-        return rows
+    def _add(self, vectors: Vectors, labels: Labels, attributes: Any) -> None:
+        values = self._columns(attributes, len(labels))
+        if len(labels):
+            with using_threads(self._blueprint.threads):
+                self._engine.add(vectors, labels, values)
+            self._current_blueprint()
+
+    def _replace(
+        self, vectors: Vectors, labels: Labels, attributes: Any, replace_deleted: bool = False
+    ) -> None:
+        """Add each label's last vector in place of its earlier ones. The caller holds the lock."""
+        values = self._columns(attributes, len(labels))
+        if len(labels) > 1 and len(last := _last_of_each(labels)) < len(labels):
+            vectors, labels = vectors.subset(last), labels[last]
+            values = values and {name: column.take(last) for name, column in values.items()}
+        if len(labels):
+            self._engine.add(vectors, labels, values, self._displaced(labels, replace_deleted))
+            self._current_blueprint()
+
+    def _displaced(self, labels: Labels, replace_deleted: bool) -> Labels:
+        """The labels that make way for these."""
+        return labels
+
+    def _remove(self, labels: Labels, renumber: bool = False) -> int:
+        with using_threads(self._blueprint.threads):
+            return self._engine.remove(labels, renumber)
+
+    def _latest_vectors(self, labels: Labels) -> tuple[Floats, Labels]:
+        """The latest vector of each label, and the labels that have none."""
+        places, vectors = self._engine.fetch(labels)
+        latest = np.full(len(labels), -1)
+        np.maximum.at(latest, places, np.arange(len(places)))
+        return vectors[latest[latest >= 0]], labels[latest < 0]
 
     def _configure(self, **settings: Any) -> None:
         """Keep the host's settings for `to_host`."""
@@ -196,8 +278,7 @@ class Index:
 
 
 def _unpickled(dialect: type[Index], data: bytes) -> Index:
-    saved = snapshot.read(io.BytesIO(data))
-    return dialect(Core(saved.state), saved.blueprint)
+    return dialect(*saving.read(io.BytesIO(data)))
 
 
 def checked_sample(codec: Any, queries: Any) -> Floats:
@@ -212,3 +293,7 @@ def checked_sample(codec: Any, queries: Any) -> Floats:
 
 def _request(k: Any, recall: Any) -> tuple[int, float | None]:
     return as_count(k, "k"), None if recall is None else as_recall(recall)
+
+
+def _last_of_each(labels: Labels) -> NDArray[np.int64]:
+    return np.sort(len(labels) - 1 - np.unique(labels[::-1], return_index=True)[1])

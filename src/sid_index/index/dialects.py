@@ -1,7 +1,6 @@
 """Which class speaks for which host."""
 
-from sid_index.core.core import Core
-from sid_index.core.state import State
+from sid_index.engines.protocol import Engine
 from sid_index.hosts.contents import Blueprint
 from sid_index.index.base import Index
 from sid_index.index.faiss_dialect import FaissBinaryIndex, FaissIndex
@@ -14,7 +13,7 @@ _DIALECTS: dict[str, type[Index]] = {
 }
 
 
-def index_of(state: State, blueprint: Blueprint) -> Index:
+def index_of(engine: Engine, blueprint: Blueprint) -> Index:
     if blueprint.dialect not in _DIALECTS:
         raise ValueError(f"The dialect {blueprint.dialect!r} is not one of {sorted(_DIALECTS)}.")
-    return _DIALECTS[blueprint.dialect](Core(state), blueprint)
+    return _DIALECTS[blueprint.dialect](engine, blueprint)

@@ -1,7 +1,6 @@
 """What lets an augmented index pass for a FAISS object: its attributes and its pointer."""
 
 import sys
-import weakref
 from typing import Any
 
 import faiss
@@ -58,6 +57,7 @@ def calling_module() -> str:
 class FaissLike(Index):
     is_trained = True
     verbose = False
+    _next_id = 0  # beyond every id that was removed
 
     nprobe = _Setting()
     max_codes = _Setting()
@@ -80,11 +80,10 @@ class FaissLike(Index):
 
     @property
     def ntotal(self) -> int:
-        state = self._core.state
         # LlamaIndex takes this for the next free id, which after a deletion it would not be.
         if self._blueprint.requires_ids and calling_module().startswith("llama_index"):
-            return int(state.labels.max(initial=-1)) + 1
-        return state.live_count
+            return max(int(self._engine.labels().max(initial=-1)) + 1, self._next_id)
+        return self._engine.count()
 
     @property
     def metric_type(self) -> int:
@@ -124,13 +123,9 @@ class FaissLike(Index):
         """FAISS uses a pointer without the GIL, so only the thread that got it may replace it."""
         lent = self._lent
         with self._unchanging:
-            current = hasattr(lent, "host") and lent.state() is self._core.state
+            current = hasattr(lent, "host") and lent.version == self._engine.version
             # Another index's merge_from empties the copy.
             if not (current and lent.of is self._blueprint and lent.host.ntotal == self.ntotal):
-                host = self.to_host()
-                lent.host, lent.state, lent.of = (
-                    host,
-                    weakref.ref(self._core.state),
-                    self._blueprint,
-                )
+                lent.host = self.to_host()
+                lent.version, lent.of = self._engine.version, self._blueprint
         return lent.host

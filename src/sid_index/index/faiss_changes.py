@@ -1,22 +1,17 @@
 """FAISS's methods that change an index."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import Any
 
 import faiss
 import numpy as np
 
-from sid_index.core.changes import with_rows, with_status
-from sid_index.core.exporting import contents_of
-from sid_index.core.labels import Places, renumbered
-from sid_index.core.state import REMOVED, State
 from sid_index.filters.selectors import selection_of
 from sid_index.hosts.contents import Labels
 from sid_index.hosts.ids import as_labels
 from sid_index.hosts.reading import codec_for, read_host
 from sid_index.index.faiss_attributes import FaissLike, calling_module
-from sid_index.search.vectors import Vectors
 
 
 class FaissChanges(FaissLike):
@@ -24,14 +19,17 @@ class FaissChanges(FaissLike):
         """Checks the vectors and does nothing more, as the host was trained already."""
         self._codec.to_stored(x)
 
-    def add(self, x: Any) -> None:
+    def add(self, x: Any, *, attributes: Mapping[str, Any] | None = None) -> None:
         """Add vectors, with ids that count on from `ntotal`."""
         if self._blueprint.requires_ids:
             raise RuntimeError("An index with an ID map needs ids. Use add_with_ids.")
         vectors = self._encoded(x)
-        self._append(vectors, lambda state: self._next_labels(state, len(vectors)))
+        with self._unchanging:
+            self._add(vectors, self._next_labels(len(vectors)), attributes)
 
-    def add_with_ids(self, x: Any, ids: Any) -> None:
+    def add_with_ids(
+        self, x: Any, ids: Any, *, attributes: Mapping[str, Any] | None = None
+    ) -> None:
         """As in FAISS, an id that is repeated keeps all of its vectors."""
         if self._blueprint.renumbers:
             raise RuntimeError(
@@ -39,31 +37,26 @@ class FaissChanges(FaissLike):
                 "are row numbers. Use add, or wrap the host in faiss.IndexIDMap2."
             )
         vectors = self._encoded(x)
-        labels = as_labels(ids, len(vectors))
-        self._append(vectors, lambda _: labels)
+        self._add(vectors, as_labels(ids, len(vectors)), attributes)
 
     def remove_ids(self, x: Any) -> int:
         """Remove by an array of ids or a selector, and return how many vectors went."""
         # LangChain renumbers its documents after a removal, whatever the index does with its ids.
         for_langchain = calling_module().startswith("langchain")
-        removed = 0
-
-        def change(state: State) -> State:
-            nonlocal removed
-            rows = self._selected_rows(state, x)
-            if (removed := len(rows)) == 0:
-                return state
-            state = with_status(state, rows, REMOVED)
-            if self._blueprint.renumbers:
-                return renumbered(state)
-            return renumbered(state, by_label=True) if for_langchain else state
-
-        self._change(change)
+        with self._unchanging:
+            if isinstance(x, faiss.IDSelector):
+                labels = self._engine.labels()
+                labels = labels[selection_of(x).admits(labels)]
+            else:
+                labels = as_labels(x)
+            if removed := self._remove(labels, self._blueprint.renumbers or for_langchain):
+                self._next_id = max(self._next_id, int(labels.max()) + 1)
         return removed
 
     def reset(self) -> None:
         """Remove every vector."""
-        self._change(lambda state: with_status(state, state.live_rows, REMOVED))
+        with self._unchanging:
+            self._remove(self._engine.labels())
 
     def merge_from(self, other: Any, add_id: int | None = None) -> None:
         """Move the vectors of a plain or augmented index here, and leave it empty.
@@ -74,19 +67,18 @@ class FaissChanges(FaissLike):
         if self._blueprint.renumbers and add_id:
             raise RuntimeError("add_id cannot be set where ids are row numbers. Leave it out.")
         if isinstance(other, FaissChanges):
-            theirs = contents_of(other._core.settled(), other._blueprint, False, with_links=False)
+            theirs = other._engine.contents(other._blueprint, False, with_links=False)
         else:
             theirs = read_host(other)
         outside = codec_for(theirs.blueprint).to_outside(theirs.vectors.take(slice(None)))
         vectors = self._encoded(outside)
-
-        def labels(state: State) -> Labels:
+        with self._unchanging:
             if self._blueprint.renumbers:
-                return self._next_labels(state, len(vectors))
-            usual = 0 if theirs.blueprint.requires_ids else state.live_count
-            return theirs.labels + (usual if add_id is None else as_labels(add_id, 1))
-
-        self._append(vectors, labels)
+                labels = self._next_labels(len(vectors))
+            else:
+                usual = 0 if theirs.blueprint.requires_ids else self._engine.count()
+                labels = theirs.labels + (usual if add_id is None else as_labels(add_id, 1))
+            self._add(vectors, labels, None)
         other.reset()
 
     def check_compatible_for_merge(self, other: Any) -> None:
@@ -100,24 +92,12 @@ class FaissChanges(FaissLike):
                 f"merged into one of dimension {self.d} and metric_type {self.metric_type}."
             )
 
-    def _encoded(self, x: Any) -> Vectors:
-        return self._codec.encode(self._codec.to_stored(x))
-
-    def _append(self, vectors: Vectors, labels: Callable[[State], Labels]) -> None:
-        if len(vectors):
-            self._change(lambda state: with_rows(state, vectors, labels(state)))
-
-    def _next_labels(self, state: State, count: int) -> Labels:
-        labels = np.arange(state.live_count, state.live_count + count)
-        if not self._blueprint.renumbers and len(self._find(state, labels)[0]):
+    def _next_labels(self, count: int) -> Labels:
+        labels = self._engine.count() + np.arange(count)
+        if not self._blueprint.renumbers and len(self._engine.find(labels).places):
             warnings.warn(
                 "add numbers vectors from ntotal, as FAISS does, and so repeats ids that this "
                 "index still holds. Use add_with_ids once ids are chosen or removed.",
                 stacklevel=1,
             )
         return labels
-
-    def _selected_rows(self, state: State, x: Any) -> Places:
-        if isinstance(x, faiss.IDSelector):
-            return state.live_rows[selection_of(x).admits(state.labels[state.live_rows])]
-        return np.unique(self._find(state, as_labels(x))[1])

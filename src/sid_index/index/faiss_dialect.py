@@ -9,13 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.checks import as_count, as_recall
-from sid_index.core.labels import Places
 from sid_index.core.ranges import within
-from sid_index.core.state import State
 from sid_index.filters.filtering import Selection
 from sid_index.filters.selectors import selection_in
 from sid_index.hosts.contents import Labels
 from sid_index.hosts.ids import as_labels
+from sid_index.index.base import Where
 from sid_index.index.faiss_changes import FaissChanges
 from sid_index.search.vectors import Floats
 
@@ -33,6 +32,7 @@ class FaissIndex(FaissChanges):
         *,
         params: Any = None,
         recall: float | None = None,
+        where: Where | None = None,
         D: Array | None = None,
         I: Array | None = None,  # noqa: E741
     ) -> tuple[Array, Labels]:
@@ -40,7 +40,8 @@ class FaissIndex(FaissChanges):
 
         Of `params`, only the selector counts. Places that stay empty have the id -1.
         """
-        labels, costs = self._search(x, k, recall, self._selection(params))
+        only = None if params is None else self._selection(params)
+        labels, costs = self._search(x, k, recall, only, where)
         if costs.size and costs.item(-1) == math.inf:  # all queries run short together
             np.minimum(costs, _FARTHEST, out=costs)
         if self._by_product:
@@ -53,7 +54,13 @@ class FaissIndex(FaissChanges):
         return self.search(x, k, I=labels)[1]
 
     def range_search(
-        self, x: Any, thresh: float, *, params: Any = None, recall: float | None = None
+        self,
+        x: Any,
+        thresh: float,
+        *,
+        params: Any = None,
+        recall: float | None = None,
+        where: Where | None = None,
     ) -> tuple[NDArray[np.uint64], Floats, Labels]:
         """Limits, distances and ids of the vectors strictly nearer than `thresh`, best first.
 
@@ -64,7 +71,7 @@ class FaissIndex(FaissChanges):
         search = partial(
             self._search_stored,
             recall=None if recall is None else as_recall(recall),
-            only=self._selection(params),
+            only=self._narrowed(self._selection(params), where),
         )
         sign, queries = -1 if self._by_product else 1, self._codec.to_stored(x, "the queries")
         limit = min(max(sign * float(thresh), -float(_FARTHEST)), float(_FARTHEST))
@@ -83,39 +90,39 @@ class FaissIndex(FaissChanges):
         return self.reconstruct_batch(np.arange(first, first + count), x)
 
     def reconstruct_batch(self, key: Any, x: Array | None = None) -> Array:
-        state, labels = self._core.state, as_labels(key)
-        rows = self._rows_of(state, labels)
-        if rows.min(initial=0) < 0:
-            raise RuntimeError(f"The id {labels[rows.argmin()]} is not found in the index.")
-        return _into(x, self._codec.to_outside(state.vectors.take(rows)))
+        vectors, missing = self._latest_vectors(as_labels(key))
+        if len(missing):
+            raise RuntimeError(f"The id {missing[0]} is not found in the index.")
+        return _into(x, self._codec.to_outside(vectors))
 
     def search_and_reconstruct(
         self, x: Any, k: int, *, R: Array | None = None, **options: Any
     ) -> tuple[Array, Labels, Array]:
         """`search`, and the vectors (n, k, d) that it found. Empty places have all bits set."""
         with self._unchanging:
-            state, (distances, labels) = self._core.state, self.search(x, k, **options)
-        rows = self._rows_found(state, x, distances, labels)
-        found = self._codec.to_outside(state.vectors.take(rows[rows >= 0]))
+            distances, labels = self.search(x, k, **options)
+            places, points = self._vectors_found(x, distances, labels)
+        found = self._codec.to_outside(points)
         vectors = np.empty((*labels.shape, found.shape[1]), found.dtype)
         vectors.view(np.uint8).fill(255)
-        vectors[rows >= 0] = found
+        vectors.reshape(-1, found.shape[1])[places] = found
         return distances, labels, _into(R, vectors)
 
-    def _rows_found(self, state: State, x: Any, distances: Array, labels: Labels) -> Places:
-        """Where an id is repeated, its row is the one at the distance that was found."""
-        places, rows = self._find(state, labels.ravel())
-        if len(np.unique(places)) < len(places):
-            queries, held = self._codec.to_queries(x)[places // labels.shape[1]], state.vectors
-            points = held.take(rows)
-            gaps = (points, queries) if self._by_product else (points - queries,) * 2
-            errors = np.abs(np.vecdot(*gaps) - distances.take(places))
-            order = np.argsort(errors)
-            best = order[np.unique(places[order], return_index=True)[1]]
-            places, rows = places[best], rows[best]
-        chosen = np.full(labels.shape, -1)
-        chosen.put(places, rows)
-        return chosen
+    def _vectors_found(self, x: Any, distances: Array, labels: Labels) -> tuple[Array, Floats]:
+        """Where an id is repeated, its vector is the one at the distance that was found."""
+        places, points = self._engine.fetch(labels.ravel())
+        if len(np.unique(places)) == len(places):
+            return places, points
+        queries = self._codec.to_queries(x)[places // labels.shape[1]]
+        gaps = (points, queries) if self._by_product else (points - queries,) * 2
+        order = np.argsort(np.abs(np.vecdot(*gaps) - distances.take(places)))
+        best = order[np.unique(places[order], return_index=True)[1]]
+        return places[best], points[best]
+
+    def _filter(self, params: Any, filter: Any) -> Selection | None:
+        if filter is not None:
+            raise TypeError("filter= is for hnswlib hosts. For a FAISS host, pass params=.")
+        return None if params is None else selection_in(params)
 
     def _selection(self, params: Any) -> Selection | None:
         if params is None:
@@ -141,10 +148,12 @@ class FaissBinaryIndex(FaissIndex):
         *,
         params: Any = None,
         recall: float | None = None,
+        where: Where | None = None,
         D: Array | None = None,
         I: Array | None = None,  # noqa: E741
     ) -> tuple[Array, Labels]:
-        labels, costs = self._search(x, k, recall, self._selection(params))
+        only = None if params is None else self._selection(params)
+        labels, costs = self._search(x, k, recall, only, where)
         distances = np.minimum(costs, np.float64(2**31 - 1)).astype(np.int32)
         return _into(D, distances), _into(I, labels)
 

@@ -1,7 +1,7 @@
 """An augmented index with hnswlib's methods and conventions."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,16 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.checks import as_count
-from sid_index.core.changes import with_rows, with_status
-from sid_index.core.labels import Places
-from sid_index.core.state import HIDDEN, LIVE, REMOVED, State
 from sid_index.filters.filtering import PYTHON_COST, Selection
 from sid_index.hosts.contents import Labels
 from sid_index.hosts.hnswlib_host import files
 from sid_index.hosts.ids import as_labels
-from sid_index.index.base import Index
-from sid_index.kernels.threads import thread_count
-from sid_index.search.vectors import Floats, Vectors
+from sid_index.index.base import Index, Where
+from sid_index.kernels.threads import thread_count, using_threads
+from sid_index.search.vectors import Floats
 from sid_index.storage.atomic import AnyPath, replacing
 
 _UINT64, _ONE = np.dtype(np.uint64), np.array(1, np.float32)
@@ -47,11 +44,12 @@ class HnswlibIndex(Index):
         filter: Callable[[int], Any] | None = None,
         *,
         recall: float | None = None,
+        where: Where | None = None,
     ) -> tuple[NDArray[np.uint64], Floats]:
         """Labels and distances (n, k): squared L2, or one minus the inner product."""
         only = None if filter is None else _selection(filter)
         threads = None if num_threads == -1 else _as_threads(num_threads)
-        labels, costs = self._search(data, k, recall, only, threads)
+        labels, costs = self._search(data, k, recall, only, where, threads)
         if costs.size and costs.item(-1) == math.inf:  # all queries run short together
             raise RuntimeError(
                 "Cannot return the results in a contiguous 2D array: "
@@ -62,7 +60,13 @@ class HnswlibIndex(Index):
         return labels.view(_UINT64), costs
 
     def add_items(
-        self, data: Any, ids: Any = None, num_threads: int = -1, replace_deleted: bool = False
+        self,
+        data: Any,
+        ids: Any = None,
+        num_threads: int = -1,
+        replace_deleted: bool = False,
+        *,
+        attributes: Mapping[str, Any] | None = None,
     ) -> None:
         """Add vectors, or update those whose ids exist. Ids count on from `element_count`."""
         if replace_deleted and not self._blueprint.settings.get("allow_replace_deleted"):
@@ -70,44 +74,34 @@ class HnswlibIndex(Index):
                 "Replacement of deleted elements is disabled. Make the host with "
                 "allow_replace_deleted=True."
             )
-        vectors = self._codec.encode(self._codec.to_stored(data))
+        vectors = self._encoded(data)
         labels = None if ids is None else as_labels(ids, len(vectors))
-        if labels is not None and len(labels) > 1:
-            vectors, labels = _last_of_each(vectors, labels)
-
-        def change(state: State) -> State:
-            new = self._next_labels(state, len(vectors)) if labels is None else labels
-            leaving = self._displaced(state, new, replace_deleted)
-            return with_rows(with_status(state, leaving, REMOVED), vectors, new)
-
-        if len(vectors):
-            self._change(change, _as_threads(num_threads))
+        with self._unchanging, using_threads(_as_threads(num_threads) or self._blueprint.threads):
+            labels = self._next_labels(len(vectors)) if labels is None else labels
+            self._replace(vectors, labels, attributes, replace_deleted)
 
     def mark_deleted(self, label: int) -> None:
-        self._move(label, LIVE, HIDDEN, "is already deleted")
+        self._mark(label, True, "is already deleted")
 
     def unmark_deleted(self, label: int) -> None:
-        self._move(label, HIDDEN, LIVE, "is not deleted")
+        self._mark(label, False, "is not deleted")
 
     def delete_vector(self, label: int) -> None:
         """Remove a vector for good, as a BFIndex does. An unknown label is ignored."""
-        labels = as_labels(label, 1)
-        self._change(lambda state: with_status(state, self._find(state, labels)[1], REMOVED))
+        self._remove(as_labels(label, 1))
 
     def get_items(self, ids: Any = None, return_type: str = "numpy") -> Any:
         if return_type not in ("numpy", "list"):
             raise ValueError(f'return_type must be "numpy" or "list", but is {return_type!r}.')
-        state, labels = self._core.state, as_labels([] if ids is None else ids)
-        rows = self._existing_rows(state, labels)
-        if (deleted := state.status[rows] != LIVE).any():
-            raise _not_found(labels[deleted])
-        vectors = state.vectors.take(rows)
+        labels = as_labels([] if ids is None else ids)
+        vectors, missing = self._latest_vectors(labels)
+        if len(missing):
+            raise _not_found(missing)
         return vectors if return_type == "numpy" else vectors.tolist()
 
     def get_ids_list(self) -> list[int]:
         """As in hnswlib, with those that are marked as deleted. `ids` has only the live ones."""
-        state = self._core.state
-        return state.labels[state.status != REMOVED].view(_UINT64).tolist()
+        return self._engine.labels(with_hidden=True).view(_UINT64).tolist()
 
     @property
     def ids(self) -> NDArray[Any]:
@@ -123,7 +117,7 @@ class HnswlibIndex(Index):
 
     @property
     def element_count(self) -> int:
-        return _held(self._core.state)
+        return self._engine.count(with_hidden=True)
 
     def get_current_count(self) -> int:
         return self.element_count
@@ -164,44 +158,40 @@ class HnswlibIndex(Index):
         """The bytes that `save_index` would write."""
         return int(self._host(keep_hidden=True).index_file_size())
 
-    def _next_labels(self, state: State, count: int) -> Labels:
-        labels = _held(state) + np.arange(count)
-        if len(taken := self._find(state, labels)[0]):
+    def _next_labels(self, count: int) -> Labels:
+        labels = self.element_count + np.arange(count)
+        if len(taken := self._engine.find(labels).places):
             raise RuntimeError(
                 f"Ids count on from element_count, which would overwrite the item "
                 f"{labels[taken[0]]}. Pass ids."
             )
         return labels
 
-    def _displaced(self, state: State, labels: Labels, replace_deleted: bool) -> Places:
-        """The rows that make way for these labels, if there is then room for them."""
-        rows = self._find(state, labels)[1]
-        if replace_deleted and len(rows) < len(labels):
-            spare = np.flatnonzero(state.status == HIDDEN)[: len(labels)]
-            rows = np.append(rows, np.setdiff1d(spare, rows)[: len(labels) - len(rows)])
-        if (count := _held(state) + len(labels) - len(rows)) > self.max_elements:
+    def _displaced(self, labels: Labels, replace_deleted: bool) -> Labels:
+        """The labels that make way for these, if there is then room for them."""
+        leaving = labels[self._engine.find(labels).places]
+        if replace_deleted and len(leaving) < len(labels):
+            spare = self._engine.some_hidden(len(labels))
+            spare = np.setdiff1d(spare, leaving) if len(leaving) else spare
+            leaving = np.concatenate([leaving, spare[: len(labels) - len(leaving)]])
+        if (count := self.element_count + len(labels) - len(leaving)) > self.max_elements:
             raise RuntimeError(
                 f"The number of elements exceeds the specified limit: {count:,} is more than "
                 f"{self.max_elements:,}. Nothing was added. Call resize_index first."
             )
-        return rows
+        return leaving
 
-    def _move(self, label: int, before: int, after: int, otherwise: str) -> None:
+    def _mark(self, label: int, hidden: bool, otherwise: str) -> None:
         labels = as_labels(label, 1)
-
-        def change(state: State) -> State:
-            rows = self._existing_rows(state, labels)
-            if state.status[rows[0]] != before:
+        if not self._engine.set_hidden(labels, hidden):
+            if len(self._engine.find(labels).places):
                 raise RuntimeError(f"The element {label} {otherwise}.")
-            return with_status(state, rows, after)
+            raise _not_found(labels)
 
-        self._change(change)
-
-    def _existing_rows(self, state: State, labels: Labels) -> Places:
-        rows = self._rows_of(state, labels)
-        if rows.min(initial=0) < 0:
-            raise _not_found(labels[rows < 0])
-        return rows
+    def _filter(self, params: Any, filter: Any) -> Selection | None:
+        if params is not None:
+            raise TypeError("params= is for FAISS hosts. For an hnswlib host, pass filter=.")
+        return None if filter is None else _selection(filter)
 
 
 def _selection(admits: Callable[[int], Any]) -> Selection:
@@ -216,15 +206,6 @@ def _selection(admits: Callable[[int], Any]) -> Selection:
 def _as_threads(count: Any) -> int | None:
     """As in hnswlib, a number below 1 asks for the default."""
     return max(as_count(count, "num_threads", -_MOST, _MOST), 0) or None
-
-
-def _held(state: State) -> int:
-    return int(np.count_nonzero(state.status != REMOVED))
-
-
-def _last_of_each(vectors: Vectors, labels: Labels) -> tuple[Vectors, Labels]:
-    last = np.sort(len(labels) - 1 - np.unique(labels[::-1], return_index=True)[1])
-    return (vectors, labels) if len(last) == len(labels) else (vectors.subset(last), labels[last])
 
 
 def _not_found(labels: Labels) -> RuntimeError:

@@ -43,7 +43,7 @@ def report_of(index: Index, queries: Any, k: int, progress: bool | None) -> Repo
     with showing_progress(progress), using_threads(index._blueprint.threads):
         with index._unchanging:
             state, ids = index._core.settled(), index.ids
-            host = contents_of(state, index._blueprint, keep_hidden=False)
+            host = contents_of(state, index._current_blueprint(), keep_hidden=False)
         return Report(_findings(state, host, ids, index._codec, queries, k))
 
 

@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 
 from sid_index.core.changes import maintained, with_rows, with_status
-from sid_index.core.core import Core
 from sid_index.core.state import REMOVED, State
+from sid_index.engines import saving
+from sid_index.engines.graph import GraphEngine
 from sid_index.hosts.adapter import require
 from sid_index.hosts.contents import Blueprint, Labels
 from sid_index.hosts.reading import codec_for
 from sid_index.search.vectors import Floats
 from sid_index.sharding.distinct import Distinct
 from sid_index.sharding.files import read_record, write_record
-from sid_index.storage import snapshot
 from sid_index.storage.atomic import replacing
 from sid_index.storage.records import declare
 
@@ -49,7 +49,7 @@ declare(_Measured, values="values")
 
 
 class Store:
-    core: Core
+    core: GraphEngine
     values: Floats  # the structural ID, across shards, of the first so many live rows
 
     def __init__(self, folder: Path, mmap: bool = False) -> None:
@@ -87,7 +87,7 @@ class Store:
             )
 
     def create(self, state: State, blueprint: Blueprint) -> None:
-        self._hold(snapshot.Snapshot(state, blueprint), np.empty(0, np.float32), 0)
+        self._hold(GraphEngine(state), blueprint, np.empty(0, np.float32), 0)
         self._write(self._folder, 0)
         self._recovered = True
 
@@ -151,9 +151,9 @@ class Store:
         changed = maintained(changed)
         return changed, values if changed.fitted == state.fitted else values[:0]
 
-    def _hold(self, saved: snapshot.Snapshot, values: Floats, ticket: int) -> None:
-        self.core, self._blueprint = Core(saved.state), saved.blueprint
-        self._codec, self.values = codec_for(saved.blueprint), values
+    def _hold(self, engine: Any, blueprint: Blueprint, values: Floats, ticket: int) -> None:
+        self.core, self._blueprint = engine, blueprint
+        self._codec, self.values = codec_for(blueprint), values
         self._ticket, self._entries, self._journalled = ticket, 0, 0
 
     def _take(self, state: State, values: Floats, ticket: int, rows: int) -> None:
@@ -164,7 +164,7 @@ class Store:
         folder.mkdir(exist_ok=True)
         write_record(folder / f"{ticket}.values", _Measured(self.values))
         with replacing(folder / f"{ticket}.sid") as draft, draft.open("wb") as file:
-            snapshot.write(file, snapshot.Snapshot(self.core.state, self._blueprint))
+            saving.write(file, self.core, self._blueprint)
 
     def _checkpoint(self) -> None:
         self._write(self._folder, self._ticket)
@@ -177,8 +177,8 @@ class Store:
     def _read(self, verify: bool) -> None:
         start = max(self._tickets("sid"), default=0)
         with (self._folder / f"{start}.sid").open("rb") as file:
-            saved = snapshot.read(file, self._mmap, verify)
-        self._hold(saved, read_record(self._folder / f"{start}.values", _Measured).values, start)
+            saved = saving.read(file, self._mmap, verify)
+        self._hold(*saved, read_record(self._folder / f"{start}.values", _Measured).values, start)
         require(len(self.values) <= self.size(), "a shard has more values than rows")
         for ticket in sorted(each for each in self._tickets("change") if each > start):
             change = read_record(self._folder / f"{ticket}.change", _Change)
