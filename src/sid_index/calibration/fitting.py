@@ -13,7 +13,9 @@ from sid_index.calibration.bounds import (
     mean_bound,
     merged,
 )
+from sid_index.calibration.sampling import Sample
 from sid_index.search.effort import Effort, Rule
+from sid_index.search.graph import Graph
 from sid_index.search.trace import Trace
 from sid_index.search.vectors import Floats
 from sid_index.search.walk import HARDNESS, SURPRISE
@@ -148,3 +150,14 @@ def _upper(rising: Floats, share: float) -> float:
     """The least finite value that at most this share of the values exceed, or else the largest."""
     finite = int(np.searchsorted(rising, np.float32(np.inf)))
     return float(rising[min(len(rising) - int(share * len(rising)), finite) - 1]) if finite else 0
+
+
+def fitted_effort(
+    graph: Graph, nodes: NDArray[Any], sample: Sample, k: int, recall: float
+) -> Effort | None:
+    """One effort that keeps the mean recall of queries like the sample.
+
+    Stored points start at their own row.
+    """
+    trace = sample.traced(graph, nodes, (k,), from_own_row=bool(sample.own_rows[0] >= 0))
+    return Needs.of_all(trace, k).least_effort(recall)

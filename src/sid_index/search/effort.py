@@ -23,6 +23,11 @@ class Effort:
     rule: Rule = Rule()
     work: float = 0.0  # the estimates that a walk is expected to need
 
+    @classmethod
+    def fixed(cls, ratio: float, margin: float = 0.0, work: float = 0.0) -> "Effort":
+        """The same for every query."""
+        return cls((ratio,), margin, work=work)
+
     @property
     def widest(self) -> float:
         """The largest ratio that any query can get."""
