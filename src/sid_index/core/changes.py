@@ -83,9 +83,10 @@ def refitted(state: State) -> State:
         and state.pending <= len(state.representatives) / 2 < len(kept)
     ):
         links = links_among(absorbed(state), kept)
-    return fit(
+    fitted = fit(
         state.settings, vectors, state.labels[kept], state.status[kept], links, state.queries
     )
+    return replace(fitted, attributes=state.attributes.subset(kept))
 
 
 def links_among(state: State, kept: NDArray[Any]) -> Links | None:

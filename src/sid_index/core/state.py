@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sid_index.attributes.table import Attributes
 from sid_index.calibration.shares import assign
 from sid_index.calibration.table import Table
 from sid_index.search.duplicates import distinct_rows
@@ -45,6 +46,7 @@ class State:
     fitted: int  # rows at the last fit
     checked: int  # rows when the table was last checked against new ones
     queries: Floats | None = None  # real queries to calibrate on; never saved
+    attributes: Attributes = field(default_factory=Attributes)
     plans: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property

@@ -15,7 +15,7 @@ from sid_index.core.labels import Directory, renumbered
 from sid_index.core.points import LivePoints
 from sid_index.core.state import HIDDEN, LIVE, REMOVED, Settings, State
 from sid_index.engines.protocol import Columns, Matches, Places
-from sid_index.filters.filtering import Selection, filtered
+from sid_index.filters.filtering import Selection, allowed_rows, filtered
 from sid_index.hosts.adapter import Codec, require
 from sid_index.hosts.contents import Blueprint, Contents, Labels
 from sid_index.hosts.reading import codec_for, write_host
@@ -93,11 +93,23 @@ class GraphEngine(Core):
         replacing: Labels | None = None,
     ) -> None:
         def change(state: State) -> State:
+            table, rows = state.attributes, len(state.labels) + np.arange(len(labels))
             if replacing is not None:
+                if table:
+                    places, earlier = self._find(state, labels)
+                    table = table.with_copies(earlier, rows[places])
                 state = with_status(state, self._find(state, replacing)[1], REMOVED)
-            return with_rows(state, vectors, labels)
+            table = table.with_values(rows, attributes or {})
+            return replace(with_rows(state, vectors, labels), attributes=table)
 
         self._change(change)
+
+    def set_attributes(self, labels: Labels, attributes: Columns) -> None:
+        def change(state: State) -> State:
+            places, rows = self._find(state, labels)
+            return replace(state, attributes=state.attributes.with_values(rows, attributes, places))
+
+        self.update(change)
 
     def remove(self, labels: Labels, renumber: bool = False) -> int:
         def change(state: State) -> State:
@@ -131,7 +143,9 @@ class GraphEngine(Core):
         return write_host(self.contents(blueprint, keep_hidden))
 
     def record(self) -> GraphRecord:
-        return GraphRecord(_without_stray_links(self.state), self.searcher.check.levels)
+        state = _without_stray_links(self.state)
+        attributes = state.attributes.without(np.flatnonzero(state.status == REMOVED))
+        return GraphRecord(replace(state, attributes=attributes), self.searcher.check.levels)
 
     @classmethod
     def restored(cls, record: GraphRecord, blueprint: Blueprint, mapped: bool) -> Self:
@@ -160,7 +174,7 @@ class GraphEngine(Core):
 
 
 def _allowed(state: State, only: Selection | None) -> Any:
-    return None if only is None else only.admits(state.labels) & (state.status == LIVE)
+    return None if only is None else allowed_rows(state, only)
 
 
 def _without_stray_links(state: State) -> State:

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from sid_index.attributes.values import parse_columns
 from sid_index.calibration.audit import Audit
 from sid_index.checks import MAX_K, as_count, as_recall, check_finite
 from sid_index.core.explanation import Explanation
 from sid_index.engines import saving
 from sid_index.engines.protocol import Engine
-from sid_index.filters.filtering import Selection
+from sid_index.filters.filtering import Selection, selection_for
 from sid_index.hosts.contents import Blueprint, Labels
 from sid_index.hosts.ids import as_labels
 from sid_index.kernels.threads import using_threads
@@ -220,10 +221,10 @@ class Index:
         raise NotImplementedError
 
     def _narrowed(self, only: Selection | None, where: Where | None) -> Selection | None:
-        return only
+        return selection_for(where, only)
 
     def _columns(self, attributes: Any, count: int) -> Any:
-        return None
+        return None if attributes is None else parse_columns(attributes, count)
 
     def _encoded(self, data: Any) -> Vectors:
         return self._codec.encode(self._codec.to_stored(data))

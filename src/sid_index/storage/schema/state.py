@@ -8,6 +8,7 @@ from sid_index.checks import METRICS
 from sid_index.core.state import PERCENTILES, REMOVED, Settings, State
 from sid_index.hosts.adapter import require
 from sid_index.storage.records import declare
+from sid_index.storage.schema.attributes import check_attributes
 from sid_index.storage.schema.calibration import check_table, migrate_table
 from sid_index.storage.schema.search import check_codes, check_graph, check_vectors
 from sid_index.storage.validation import check_range, check_shapes
@@ -34,6 +35,7 @@ declare(
     table="table",
     fitted="fitted",
     checked="checked",
+    attributes="attributes",
 )
 declare(
     Settings,
@@ -70,6 +72,7 @@ def check_state(state: State) -> None:
         representatives=state.representatives,
         structural_id=state.structural_id,
     )
+    check_attributes(state.attributes, count)
     check_range(0, REMOVED + 1, status=state.status)
     check_range(0, linked, representatives=state.representatives)
     require(max(len(state.cuts), len(state.percentiles)) <= PERCENTILES, "it has too many cuts")
