@@ -8,7 +8,7 @@ from dimension.shapes import gaussian, nearest
 
 import sid_index
 from sid_index.hosts.reading import read_host
-from sid_index.report.host_search import Rival, only_rows
+from sid_index.report.host_search import HostSearch, only_rows
 
 
 def hnsw(points, degree=6):
@@ -76,8 +76,8 @@ def test_a_host_without_some_rows_still_finds_the_others():
     kept = np.arange(2000) % 20 > 0
     host = hnsw(points, 16)
     kept[host.hnsw.entry_point] = False
-    rival = Rival.of(only_rows(read_host(host), kept))
-    assert (rival.search(points[kept], 1)[:, 0] == np.arange(kept.sum())).mean() > 0.99
+    search = HostSearch.of(only_rows(read_host(host), kept))
+    assert (search.search(points[kept], 1)[:, 0] == np.arange(kept.sum())).mean() > 0.99
 
 
 def test_planted_faults_are_counted_named_and_advised_on():

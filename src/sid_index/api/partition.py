@@ -88,7 +88,7 @@ def partition(
 
     For the other arguments, see `neighbourhood`. The result refers to `data`, for `assign`.
     """
-    own = data._core.state.settings.estimator if isinstance(data, Index) else None
+    own = data._engine.settings.estimator if isinstance(data, Index) else None
     estimator = estimator or own or "structural"
     hooks.find("estimators", estimator)
     find_cuts = _cutting(partitions, cuts, estimator)

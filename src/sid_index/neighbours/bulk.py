@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.calibration.costs import scan_cost, walk_cost
+from sid_index.calibration.fitting import fitted_effort
 from sid_index.calibration.sampling import Sample, without_own
 from sid_index.graph.building import new_graph
 from sid_index.kernels.threads import serial_blas
 from sid_index.neighbours.cells import Cells, Ids
-from sid_index.neighbours.walking import Neighbours, fitted_effort, neighbours_of
+from sid_index.neighbours.walking import Neighbours, neighbours_of
 from sid_index.search.vectors import Floats, Vectors, block_slices
 from sid_index.search.walk import Walk
 

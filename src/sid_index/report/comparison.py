@@ -8,22 +8,17 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
 
-from sid_index.calibration.sampling import Sample
-from sid_index.core.planning import Plan, usual_effort
-from sid_index.core.routes import Route, Watches
-from sid_index.core.state import REMOVED, State
+from sid_index.core.state import Settings
+from sid_index.engines.protocol import Places, Points
 from sid_index.hosts.adapter import Codec
 from sid_index.hosts.contents import Contents
-from sid_index.kernels.threads import using_threads
 from sid_index.progress import stage
-from sid_index.report.host_search import SEARCHABLE, Rival, only_rows
+from sid_index.report.host_search import SEARCHABLE, HostSearch, on_one_thread, only_rows
 from sid_index.report.records import Comparison, HostTrials, Trial
-from sid_index.report.trials import Exam, Search, Trials
-from sid_index.search.scan import Scanner
-from sid_index.search.vectors import Rows
-from sid_index.search.walk import NO_ROWS
+from sid_index.report.trials import Search, Trials, Truth
+from sid_index.search.scan import Found
+from sid_index.search.vectors import Floats, block_slices
 
 MOST_QUERIES = 2000
 _MOST_HIDDEN = 1 / 50  # hiding more of the host's rows would weaken its graph
@@ -36,37 +31,36 @@ _NO_GAIN = 0.001  # in recall, over two doublings of the host's setting
 
 
 @dataclass(frozen=True, eq=False)
-class _Questions:
-    sample: Sample
+class _Queries:
+    stored: Floats  # in the engine's space
     outside: NDArray[Any] | None  # as users would pass them; None if the codec cannot tell
-    codec: Codec
-
-    @property
-    def stand_ins(self) -> bool:
-        return bool(self.sample.own_rows[0] >= 0)
+    own: Places | None = None  # the points that stand in for queries
 
 
-def compare(state: State, host: Contents, codec: Codec, queries: Any, k: int) -> Comparison:
-    """`host` holds the state's rows. Without queries, stored points stand in."""
-    questions = _questions(state, codec, queries)
-    sample, settings = questions.sample, state.settings
-    k = min(k, state.live_count - len(sample) * questions.stand_ins)
-    truth = Plan(state, k, None).run(sample.queries, sample.own_rows).rows
-    filed = state.partitions[truth[:, 0]], settings.partitions
-    exam = Exam(state.vectors, settings.metric != "l2", sample.queries, *filed).with_truth(truth)
-    ours = Trials(exam, partial(_our_search, state, questions, k))
-    rival = _rival(state, host, questions, exam, k)
-    with stage("Measuring recall and speed"), using_threads(1), threadpool_limits(1):
+def compare(
+    points: Points, settings: Settings, host: Contents, codec: Codec, queries: Any, k: int
+) -> Comparison:
+    """The live rows of `host` are the points. Without queries, some of those stand in."""
+    asked, count = _queries(points, codec, queries, settings.seed), len(points.labels)
+    hidden = 0 if asked.own is None else len(asked.own)
+    k = min(k, count - hidden)
+    # The host lacks all of the stand-ins, so its true neighbours lie further down.
+    depth = min(2 * k + 16, count - 1) if hidden else k
+    exact = points.search(asked.stored, depth, 1.0, asked.own)
+    truth = Truth(exact[1][:, :k], points.partitions[exact[0][:, 0]], settings.partitions)
+    ours = Trials(truth, partial(_our_search, points, codec, asked, k))
+    with stage("Measuring recall and speed"), on_one_thread():
         for target in {*_TARGETS, settings.recall}:
             ours.at(target)
-        of_host = (
-            None if rival is None else _host_trials(*rival, ours, settings.recall, k, len(sample))
-        )
+        of_host = None
+        if asked.outside is not None and host.blueprint.adapter in SEARCHABLE:
+            trials, knob = _trials_of_host(points, host, asked, exact, truth)
+            of_host = _host_trials(trials, knob, ours, settings.recall, k, len(asked.stored))
     return Comparison(
         k=k,
         target=settings.recall,
-        queries=len(sample),
-        stand_ins=questions.stand_ins,
+        queries=len(asked.stored),
+        stand_ins=bool(hidden),
         truth=host.blueprint.truth_in_words,
         ours=ours.at(settings.recall),
         curve=ours.curve,
@@ -74,57 +68,68 @@ def compare(state: State, host: Contents, codec: Codec, queries: Any, k: int) ->
     )
 
 
-def _questions(state: State, codec: Codec, queries: Any) -> _Questions:
-    rng = np.random.default_rng([state.settings.seed, 2])  # not calibration's sample
+def _queries(points: Points, codec: Codec, queries: Any, seed: int) -> _Queries:
+    rng, count = np.random.default_rng([seed, 2]), len(points.labels)  # not calibration's sample
     if queries is not None:
         outside = np.atleast_2d(queries)
         outside = outside[rng.permutation(len(outside))[:MOST_QUERIES]]
-        return _Questions(Sample.outside(codec.to_stored(outside)), outside, codec)
-    count = min(MOST_QUERIES, max(int(state.live_count * _MOST_HIDDEN), 1))
-    sample = Sample.stored(state.vectors, state.live_rows, count, rng)
+        return _Queries(codec.to_stored(outside), outside)
+    own = rng.choice(count, min(MOST_QUERIES, max(int(count * _MOST_HIDDEN), 1)), replace=False)
+    stored = points.take(own)
     with suppress(RuntimeError):  # FAISS cannot reverse every transform
-        return _Questions(sample, codec.to_outside(sample.queries), codec)
-    return _Questions(sample, None, codec)
+        return _Queries(stored, codec.to_outside(stored), own)
+    return _Queries(stored, None, own)
 
 
-def _our_search(state: State, questions: _Questions, k: int, recall: float) -> Search:
-    sample, outside, codec = questions.sample, questions.outside, questions.codec
-    plan = Plan(state, k, usual_effort(state, k, recall))
-    if not questions.stand_ins:
-        # Adapt once to the whole sample. One partition's queries alone would look like drift.
-        route = Watches().route(state, (k, recall), None)
-        if isinstance(route, Route):
-            route.run(sample.queries)
-            plan = route.plan
-
-    def search(which: Rows) -> Rows:
+def _our_search(points: Points, codec: Codec, asked: _Queries, k: int, recall: float) -> Search:
+    def search(which: Any) -> Floats:
+        if asked.own is not None:
+            return points.search(asked.stored[which], k, recall, asked.own[which])[1]
+        assert asked.outside is not None
         # Mapping users' queries is part of the host's time, so it is part of ours.
-        stored = sample.queries[which] if outside is None else codec.to_queries(outside[which])
-        return plan.run(stored, sample.own_rows[which] if questions.stand_ins else NO_ROWS).rows
+        return points.search(codec.to_queries(asked.outside[which]), k, recall)[1]
 
     return search
 
 
-def _rival(
-    state: State, host: Contents, questions: _Questions, exam: Exam, k: int
-) -> tuple[Trials, str | None] | None:
+def _trials_of_host(
+    points: Points, host: Contents, asked: _Queries, exact: Found, truth: Truth
+) -> tuple[Trials, str | None]:
     """The host, ready for trials, and the name of its setting."""
-    outside = questions.outside
-    if outside is None or host.blueprint.adapter not in SEARCHABLE:
-        return None
-    if questions.stand_ins:
+    (true_places, true_costs), k = exact, truth.costs.shape[1]
+    live = np.ones(len(host.labels), np.bool_) if host.live is None else host.live
+    host = replace(host, labels=np.where(live, live.cumsum() - 1, -1))
+    if asked.own is not None:
         # A host that held the query itself would walk straight to its neighbours.
-        held = state.live_rows if host.live is None else np.flatnonzero(state.status != REMOVED)
-        host = only_rows(host, ~np.isin(held, questions.sample.own_rows))
-    live = None if host.live is None else np.flatnonzero(host.live)
-    truth, _ = Scanner(host.vectors, live, exam.by_product).search(exam.queries, k)
-    rival = Rival.of(host)
+        host = only_rows(host, ~np.isin(host.labels, asked.own))
+        others = np.argsort(np.isin(true_places, asked.own), axis=1, kind="stable")[:, :k]
+        true_places, true_costs = (np.take_along_axis(each, others, axis=1) for each in exact)
+    searcher, place_of_row = HostSearch.of(host), np.append(host.labels, -1)
+    outside: Any = asked.outside
+    costs_at = partial(_costs_at, points, asked.stored, host.metric != "l2")
+    kth = costs_at(true_places[:, -1:])
 
     def search_at(setting: int) -> Search:
-        rival.turn_to(setting)
-        return lambda which: rival.search(outside[which], k)
+        searcher.turn_to(setting)
+        return lambda which: searcher.search(outside[which], k)
 
-    return Trials(replace(exam, vectors=host.vectors).with_truth(truth), search_at), rival.knob
+    def costs_of(rows: Places) -> NDArray[Any]:
+        """A host rounds its own costs, so each result gets its true gap from the k-th neighbour."""
+        places = place_of_row[rows]
+        is_true = np.array([np.isin(*pair) for pair in zip(places, true_places, strict=True)])
+        return true_costs[:, -1:] + np.where(is_true, 0, np.abs(costs_at(places) - kth))
+
+    return Trials(replace(truth, costs=true_costs), search_at, costs_of), searcher.knob
+
+
+def _costs_at(points: Points, queries: Floats, by_product: bool, places: Places) -> NDArray[Any]:
+    costs = np.empty(places.shape)
+    for part in block_slices(len(places), places.shape[1] * queries.shape[1]):
+        found = points.take(places[part].clip(0).ravel()).reshape(*places[part].shape, -1)
+        asked = queries[part, None].astype(np.float64)
+        gaps = found - asked
+        costs[part] = -np.vecdot(found, asked) if by_product else np.vecdot(gaps, gaps)
+    return np.where(places < 0, np.inf, costs)
 
 
 def _host_trials(
@@ -149,36 +154,40 @@ def _tune(
         # The lowest of several noisy means is too low, so the host gets the benefit of the doubt.
         return found.overall.recall >= target and not found.short_of(target, errors=1)
 
-    ladder = [trial(1 if knob in ("nprobe", None) else k)]
-    while knob and _worth_doubling(ladder, everywhere(ladder[-1]), queries):
-        ladder.append(trial(2 * int(ladder[-1].setting)))
+    tried = [trial(1 if knob in ("nprobe", None) else k)]
+    while knob and _worth_doubling(tried, everywhere(tried[-1]), queries):
+        tried.append(trial(2 * int(tried[-1].setting)))
     # A host that cannot meet the target is judged before its last, dearest gains.
-    best = max(found.overall.recall for found in ladder)
-    aim = target if best >= target else best - _NEAR_ENOUGH
-    tuned = _least(trial, ladder, lambda found: found.overall.recall >= aim)
-    return tuned or ladder[-1], _least(trial, ladder, everywhere)
+    best = max(found.overall.recall for found in tried)
+    goal = target if best >= target else best - _NEAR_ENOUGH
+    tuned = _least(trial, tried, lambda found: found.overall.recall >= goal)
+    return tuned or tried[-1], _least(trial, tried, everywhere)
 
 
-def _worth_doubling(ladder: list[Trial], met: bool, queries: int) -> bool:
+def _worth_doubling(tried: list[Trial], met: bool, queries: int) -> bool:
     """Past the target, trials only lengthen the curve, so they get less time."""
-    last = ladder[-1].overall
+    last = tried[-1].overall
     seconds = last.microseconds * queries / 1e6
     if met:
-        return last.recall < _TARGETS[-1] and seconds < _MOST_SECONDS / 5 and not _level(ladder)
-    return seconds < _MOST_SECONDS and not _level(ladder)
+        return (
+            last.recall < _TARGETS[-1]
+            and seconds < _MOST_SECONDS / 5
+            and not _has_levelled_off(tried)
+        )
+    return seconds < _MOST_SECONDS and not _has_levelled_off(tried)
 
 
-def _level(ladder: list[Trial]) -> bool:
-    return len(ladder) > 2 and ladder[-1].overall.recall - ladder[-3].overall.recall < _NO_GAIN
+def _has_levelled_off(tried: list[Trial]) -> bool:
+    return len(tried) > 2 and tried[-1].overall.recall - tried[-3].overall.recall < _NO_GAIN
 
 
 def _least(
-    trial: Callable[[int], Trial], ladder: list[Trial], suffices: Callable[[Trial], bool]
+    trial: Callable[[int], Trial], tried: list[Trial], suffices: Callable[[Trial], bool]
 ) -> Trial | None:
-    high = next((int(found.setting) for found in ladder if suffices(found)), None)
+    high = next((int(found.setting) for found in tried if suffices(found)), None)
     if high is None:
         return None
-    low = max(high // 2, int(ladder[0].setting))
+    low = max(high // 2, int(tried[0].setting))
     while high > max(low * _PRECISION, low + 1):
         middle = (low + high) // 2
         low, high = (low, middle) if suffices(trial(middle)) else (middle, high)

@@ -1,8 +1,11 @@
 """Searching a host with its own code, to see how it does without us."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import faiss
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,6 +14,7 @@ from sid_index.hosts.faiss_host.parts import layers_of
 from sid_index.hosts.faiss_host.tuning import read_tuning, write_tuning
 from sid_index.hosts.graphs import Graph, upper_lists
 from sid_index.hosts.reading import write_host
+from sid_index.kernels.threads import serial_blas, using_threads
 from sid_index.search.vectors import Vectors, block_slices
 
 SEARCHABLE = ("faiss", "hnswlib")  # a plugin's adapter only translates
@@ -18,7 +22,7 @@ _KNOBS = ("ef", "efSearch", "nprobe")
 
 
 @dataclass(frozen=True, eq=False)
-class Rival:
+class HostSearch:
     """A host whose labels are row numbers. `knob` names what trades its speed for recall."""
 
     host: Any
@@ -50,6 +54,18 @@ class Rival:
             if len(queries) == 1:
                 return np.full((1, k), -1)
             return np.vstack([self.search(query[None], k) for query in queries])
+
+
+@contextmanager
+def on_one_thread() -> Iterator[None]:
+    """Run our kernels, BLAS and FAISS on the calling thread alone, whose CPU time is measured."""
+    before = faiss.omp_get_max_threads()
+    with using_threads(1), serial_blas():
+        faiss.omp_set_num_threads(1)
+        try:
+            yield
+        finally:
+            faiss.omp_set_num_threads(before)
 
 
 def graph_in(packed: Arrays) -> Graph:

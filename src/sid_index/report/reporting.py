@@ -8,12 +8,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.csgraph import dijkstra
 
-from sid_index.calibration.costs import scan_cost
-from sid_index.calibration.sampling import Sample
-from sid_index.core.exporting import contents_of
-from sid_index.core.fitting import norms_of
-from sid_index.core.planning import Plan, usual_effort
-from sid_index.core.state import State
+from sid_index.core.state import Settings
+from sid_index.engines.protocol import Points
 from sid_index.hosts.adapter import Codec
 from sid_index.hosts.contents import Contents
 from sid_index.index.base import Index, checked_sample
@@ -33,7 +29,7 @@ _LISTED = 8
 _PERCENTILES = (5, 25, 50, 75, 95)
 _ON_THE_MAP = 6000
 _HUB_K, _HUB_RECALL, _HUB_QUERIES = 10, 0.9, 40_000
-_HUB_SCANS = 5e9  # nanoseconds to spend where there is no walk
+_HUB_MICROSECONDS = 1e7  # fewer queries are asked if they would take longer
 _LEAST_RETURNS = 10  # in a sample, fewer than this may be chance
 
 
@@ -42,22 +38,30 @@ def report_of(index: Index, queries: Any, k: int, progress: bool | None) -> Repo
         checked_sample(index._codec, queries)
     with showing_progress(progress), using_threads(index._blueprint.threads):
         with index._unchanging:
-            state, ids = index._core.settled(), index.ids
-            host = contents_of(state, index._current_blueprint(), keep_hidden=False)
-        return Report(_findings(state, host, ids, index._codec, queries, k))
+            points = index._engine.points()
+            host = index._engine.contents(index._current_blueprint(), keep_hidden=False)
+            ids = index.ids
+        return Report(
+            _findings(points, index._engine.settings, host, ids, index._codec, queries, k)
+        )
 
 
 def _findings(
-    state: State, host: Contents, ids: NDArray[Any], codec: Codec, queries: Any, k: int
+    points: Points,
+    settings: Settings,
+    host: Contents,
+    ids: NDArray[Any],
+    codec: Codec,
+    queries: Any,
+    k: int,
 ) -> Findings:
-    """`host` holds the rows of the state, and `ids` label the live ones."""
-    if state.live_count < 2:
-        raise ValueError(
-            f"A report needs at least 2 points, but there are {state.live_count}. Add more."
-        )
-    rng, namer = np.random.default_rng(state.settings.seed), namer_of(host.blueprint)
-    values = state.structural_id[state.live_rows]
+    """The live rows of `host` are the points, and `ids` label them."""
+    if len(ids) < 2:
+        raise ValueError(f"A report needs at least 2 points, but there are {len(ids)}. Add more.")
+    rng, namer = np.random.default_rng(settings.seed), namer_of(host.blueprint)
+    values = points.structural_id
     on_map = rng.permutation(len(values))[:_ON_THE_MAP]
+    compared = compare(points, settings, host, codec, queries, k)
 
     def names(rows: Rows) -> list[Name]:
         return namer(ids[rows])
@@ -69,16 +73,16 @@ def _findings(
         measured_points=len(values),
         dimension=host.blueprint.dim,
         metric="hamming" if host.blueprint.dialect == "faiss-binary" else host.blueprint.metric,
-        estimator=state.settings.estimator,
+        estimator=settings.estimator,
         median_id=float(np.median(values)),
         id_percentiles={q: float(np.percentile(values, q)) for q in _PERCENTILES},
-        partitions=shares_of(values, state.partitions[state.live_rows]),
+        partitions=shares_of(values, points.partitions),
         hardest=_highest(values, names),
-        hubs=_highest(_hubness(state, rng)[state.live_rows], names),
+        hubs=_highest(_hubness(points, compared.ours.overall.microseconds, rng), names),
         health=health_of(live_vectors_of(host), unreachable_in(host), names),
-        comparison=compare(state, host, codec, queries, k),
+        comparison=compared,
         structural_id=values,
-        map_vectors=state.vectors.take(state.live_rows[on_map]),
+        map_vectors=points.take(on_map),
         map_id=values[on_map],
     )
 
@@ -97,7 +101,7 @@ def health_of(vectors: Vectors, lost: Rows | None, names: RowNamer) -> Health:
         return Health(
             duplicates=len(vectors) - int(np.count_nonzero(copies)),
             most_copied=_highest(np.where(copies > 1, copies, np.nan), names),
-            zero_rows=int((norms_of(vectors) == 0).sum()),
+            zero_rows=int(sum((~block.any(axis=1)).sum() for block in vectors.blocks())),
             unreachable=None if lost is None else len(lost),
             some_unreachable=() if lost is None else tuple(names(lost[:_LISTED])),
         )
@@ -120,17 +124,14 @@ def unreachable_in(host: Contents) -> Rows | None:
     return np.flatnonzero(lost if host.live is None else lost[host.live])
 
 
-def _hubness(state: State, rng: np.random.Generator) -> NDArray[np.float64]:
-    """How often each row is among stored points' neighbours, beside the mean; NaN if rarely."""
-    k = min(_HUB_K, state.live_count - 1)
-    plan = Plan(state, k, usual_effort(state, k, _HUB_RECALL))
-    affordable = int(_HUB_SCANS / scan_cost(state.live_count, state.vectors.dim)) + 1
-    count = _HUB_QUERIES if plan.walks else min(_HUB_QUERIES, affordable)
+def _hubness(points: Points, microseconds: float, rng: np.random.Generator) -> NDArray[np.float64]:
+    """How often each point is among others' neighbours, beside the mean; NaN if rarely."""
+    count = len(points.labels)
+    own = rng.permutation(count)[: min(_HUB_QUERIES, int(_HUB_MICROSECONDS / microseconds) + 1)]
     with stage("Looking for hubs"):
-        sample = Sample.stored(state.vectors, state.live_rows, count, rng)
-        rows = plan.run(sample.queries, sample.own_rows).rows
-    returns = np.bincount(rows[rows >= 0], minlength=len(state.labels))
-    return np.where(returns < _LEAST_RETURNS, np.nan, returns * (state.live_count / rows.size))
+        found, _ = points.search(points.take(own), min(_HUB_K, count - 1), _HUB_RECALL, own)
+    returns = np.bincount(found[found >= 0], minlength=count)
+    return np.where(returns < _LEAST_RETURNS, np.nan, returns * (count / found.size))
 
 
 def _highest(values: NDArray[Any], names: RowNamer) -> tuple[Listed, ...]:
