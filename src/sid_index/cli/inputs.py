@@ -115,7 +115,7 @@ def _can_be_labels(ids: NDArray[Any]) -> bool:
 
 
 def _refuse_other_settings(index: Index, options: dict[str, Any]) -> None:
-    own = asdict(index._core.state.settings) | {"metric": index._blueprint.metric}
+    own = asdict(index._engine.settings) | {"metric": index._blueprint.metric}
     for name, value in options.items():
         if name not in own or own[name] != value:
             raise ValueError(

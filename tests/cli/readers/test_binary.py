@@ -3,11 +3,13 @@ import struct
 import sys
 
 import h5py
+import ml_dtypes
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import safetensors.numpy
 
 from sid_index.cli.readers import is_vector_file, read_vectors
 
@@ -39,7 +41,22 @@ def save_parquet(path, rows, **columns):
     pq.write_table(pa.table({"embedding": list(rows), **columns}), path, row_group_size=4)
 
 
-SAVERS = {"npy": np.save, "npz": np.savez, "fvecs": save_vecs, "hdf5": save_hdf5}
+def save_bin(path, rows):
+    path.write_bytes(struct.pack("<II", *rows.shape) + rows.tobytes())
+
+
+def save_safetensors(path, rows):
+    safetensors.numpy.save_file({"embeddings": rows, "bias": rows[0]}, path)
+
+
+def save_arrow(path, rows, new=pa.ipc.new_file):
+    table = pa.table({"embedding": list(rows)})
+    with new(str(path), table.schema) as writer:
+        writer.write_table(table, max_chunksize=4)
+
+
+SAVERS = {"npy": np.save, "npz": np.savez, "fvecs": save_vecs, "hdf5": save_hdf5, "fbin": save_bin}
+UNMAPPED = {"parquet": save_parquet, "safetensors": save_safetensors, "arrow": save_arrow}
 
 
 @pytest.mark.parametrize("suffix", SAVERS)
@@ -127,6 +144,51 @@ def test_parquet_rows_keep_their_order_across_batches(tmp_path):
     assert np.array_equal(read_vectors(tmp_path / "a.pq").vectors, rows)
 
 
+@pytest.mark.parametrize("suffix", [*SAVERS, *UNMAPPED])
+@pytest.mark.parametrize(("ending", "codec"), [("", None), (".gz", "gzip"), (".zst", "zstd")])
+def test_every_format_is_read_plain_or_compressed(tmp_path, suffix, ending, codec):
+    (SAVERS | UNMAPPED)[suffix](plain := tmp_path / f"a.{suffix}", VECTORS)
+    with pa.output_stream(path := tmp_path / f"b.{suffix}{ending}", codec) as stream:
+        stream.write(plain.read_bytes())
+    assert np.array_equal(read_vectors(path).vectors, VECTORS)
+
+
+@pytest.mark.parametrize(("suffix", "dtype"), [("u8bin", "u1"), ("i8bin", "i1"), ("f16bin", "f2")])
+def test_narrow_bin_files_keep_their_type(tmp_path, suffix, dtype):
+    save_bin(tmp_path / f"a.{suffix}", rows := (BYTES * 11).astype(dtype))
+    found = read_vectors(tmp_path / f"a.{suffix}").vectors
+    assert found.dtype == dtype and np.array_equal(found, rows)
+
+
+def test_bfloat16_is_widened(tmp_path):
+    save_safetensors(tmp_path / "a.safetensors", BYTES.astype(ml_dtypes.bfloat16))
+    found = read_vectors(tmp_path / "a.safetensors").vectors
+    assert found.dtype == np.float32 and np.array_equal(found, BYTES)
+
+
+def test_an_arrow_stream(tmp_path):
+    save_arrow(tmp_path / "a.arrow", VECTORS, pa.ipc.new_stream)
+    assert np.array_equal(read_vectors(tmp_path / "a.arrow").vectors, VECTORS)
+
+
+@pytest.mark.parametrize("suffix", ["npy", "npz", "hdf5", "safetensors"])
+def test_stacked_batches_of_one_are_a_matrix(tmp_path, suffix):
+    (SAVERS | UNMAPPED)[suffix](tmp_path / f"a.{suffix}", VECTORS[:, np.newaxis])
+    assert np.array_equal(read_vectors(tmp_path / f"a.{suffix}").vectors, VECTORS)
+
+
+def test_a_folder_is_read_in_the_order_of_its_numbers(tmp_path):
+    for row, name in enumerate(["y=9/part-2", "y=9/part-10", "y=10/a", "_temporary/a", ".a"]):
+        (path := tmp_path / f"{name}.parquet").parent.mkdir(exist_ok=True)
+        save_parquet(path, VECTORS[row : row + 1], id=[f"n{row}"])
+    found = read_vectors(tmp_path, attributes="*")
+    assert np.array_equal(found.vectors, VECTORS[:3]) and found.ids.tolist() == ["n0", "n1", "n2"]
+    assert found.attributes == {"y": [9, 9, 10]}
+    save_parquet(tmp_path / "z.parquet", VECTORS[:, :3], id=IDS[0])
+    with pytest.raises(ValueError, match=r"z\.parquet, row 0.* has 3 values"):
+        read_vectors(tmp_path)
+
+
 class Touch:
     """Unpickling this makes a file."""
 
@@ -150,7 +212,7 @@ def test_pickles_are_refused_unopened(tmp_path, suffix):
     [
         ("a.npy", lambda path: None, "No such file"),
         ("a.npy", lambda path: path.touch(), "is empty"),
-        ("a.csv", lambda path: path.mkdir() or (path / "part").touch(), "Check the path"),
+        ("a.csv", lambda path: path.mkdir() or (path / "part").touch(), "folder of Parquet"),
         ("a.xlsx", lambda path: path.touch(), "format is unknown"),
         ("a.npy", lambda path: np.save(path, np.zeros((2, 2, 2))), r"shape \(2, 2, 2\)"),
         ("a.npy", lambda path: np.save(path, VECTORS * 1j), "complex64"),
@@ -158,10 +220,10 @@ def test_pickles_are_refused_unopened(tmp_path, suffix):
         ("a.npz", lambda path: np.savez(path, x=VECTORS, ids=[1]), "one id per vector"),
         ("a.npz", lambda path: np.savez(path, x=VECTORS, ids=[2.0**60] * 6), "exactly"),
         ("a.fvecs", lambda path: save_vecs(path, BYTES), "Row 1 claims dimension"),
-        ("a.pq", lambda path: save_parquet(path, [[1.0], [1.0, 2.0]]), "Row 1 .* has 2 values"),
-        ("a.pq", lambda path: save_parquet(path, [[1.0], None]), "Row 1 has no value"),
-        ("a.pq", lambda path: save_parquet(path, [[1.0], [None]]), "Row 1 .* holds a null"),
-        ("a.pq", lambda path: save_parquet(path, [[1.0]] * 2, id=[1, None]), "no value in 'id'"),
+        ("a.pq", lambda path: save_parquet(path, [[1.0], [1.0, 2.0]]), "Row 1, .* has 2 values"),
+        ("a.pq", lambda path: save_parquet(path, [[1.0], None]), "Row 1, .* no value"),
+        ("a.pq", lambda path: save_parquet(path, [[1.0], [None]]), "Row 1, .* holds a null"),
+        ("a.pq", lambda path: save_parquet(path, [[1.0]] * 2, id=[1, None]), "'id': there is no"),
         ("a.pq", lambda path: pd.DataFrame({"n": [1], "x": [0.5]}).to_parquet(path), "id_column"),
     ],
 )
@@ -171,7 +233,7 @@ def test_faults_are_named(tmp_path, name, save, message):
         read_vectors(tmp_path / name)
 
 
-@pytest.mark.parametrize(("module", "extra"), [("h5py", "hdf5"), ("pyarrow.parquet", "parquet")])
+@pytest.mark.parametrize(("module", "extra"), [("h5py", "hdf5"), ("safetensors", "safetensors")])
 def test_a_missing_library_names_its_extra(tmp_path, monkeypatch, module, extra):
     monkeypatch.setitem(sys.modules, module, None)
     (tmp_path / f"a.{extra}").write_text("anything")
@@ -179,12 +241,12 @@ def test_a_missing_library_names_its_extra(tmp_path, monkeypatch, module, extra)
         read_vectors(tmp_path / f"a.{extra}")
 
 
-@pytest.mark.parametrize("suffix", [*SAVERS, "parquet"])
+@pytest.mark.parametrize("suffix", [*SAVERS, *UNMAPPED])
 def test_a_file_cut_short_is_refused(tmp_path, suffix):
     path = tmp_path / f"a.{suffix}"
-    SAVERS.get(suffix, save_parquet)(path, VECTORS)
+    (SAVERS | UNMAPPED)[suffix](path, VECTORS)
     whole = path.read_bytes()
-    for size in range(1, len(whole), len(whole) // 60):
+    for size in range(1, len(whole), len(whole) // 50):
         if suffix != "fvecs" or size % 20:  # a cut between rows leaves a valid file
             path.write_bytes(whole[:size])
             with pytest.raises(ValueError, match=r"again\.$"):

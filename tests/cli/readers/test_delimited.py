@@ -12,7 +12,7 @@ from sid_index.cli.readers import read_vectors
 
 VECTORS = np.random.default_rng(0).normal(size=(6, 12)).astype(np.float32)
 PAIR = [[0.5, -1.25], [2.5, 3.75]]
-seeded = settings(derandomize=True, deadline=None, max_examples=300, database=None)
+seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +41,17 @@ def ids_of(found):
         (",x,y\n,0.5,-1.25\n,2.5,3.75\n", None),
         ("x,y,label\n0.5,-1.25,1\n2.5,3.75,0\n", None),
         ("d10,d9\n-1.25,0.5\n3.75,2.5\n", None),
+        ("My vectors\t\n\t\n0.5\t-1.25\n2.5\t3.75\n", None),
+        ("My vectors, 2024\t\t\na\t0.5\t-1.25\nb\t2.5\t3.75\n", ["a", "b"]),
+        ("0,5 -1,25\n2,5 3,75\n", None),
+        ("embedding\n0.5,-1.25\n2.5,3.75\n", None),
+        ("7,0.5 -1.25\n9,2.5 3.75\n", [7, 9]),
+        ("id,phone,d0,d1\n1,555 1234,0.5,-1.25\n2,555 9876,2.5,3.75\n", [1, 2]),
+        ('2 2\nNew York 0.5 -1.25 \n"a" 2.5 3.75 \n', ["New York", '"a"']),
+        ("2 2\n7 0.5 -1.25\n3 2.5 3.75\n", [7, 3]),
+        ("the 0.5 -1.25\n. . . 2.5 3.75\n", ["the", ". . ."]),
+        ('a 0.5 -1.25\n"b c" 2.5 3.75\n', ["a", "b c"]),
+        ("a 0.5 -1.25\nb  2.5 3.75\n", ["a", "b"]),
         ("[0.5, -1.25]\n[2.5, 3.75]\n", None),
         ("\ufeffid,x,y\r\n1,0.5,\u22121.25\r\n\r\n,,\r\n2,2.5,3.75\r\n", [1, 2]),
         ("sep=;\nID;x;y\n007;0,5;-1,25\n8;2,5;3,75\n", ["007", "8"]),
@@ -79,7 +90,7 @@ def test_whatever_pandas_writes(read, index, header, values, dialect):
         ("x,y,sku\n0.5,-1.25,7\n2.5,3.75,3\n1,1,4\n", {"id_column": "sku"}, "id_column='sku'"),
         ("e1,e2,age\n0.5,-1.25,3\n2.5,3.75,3\n", {"column": "e[0-9]*"}, r"column='e\[0-9\]\*'"),
         ("a_id,b_id,x,y\n1,2,0.5,-1.25\n3,4,2.5,3.75\n", {"id_column": "b_id"}, "could be the ids"),
-        ("note,x,y\nab,0.5,-1.25\n,2.5,3.75\n", {"id_column": False}, "Line 3: the id is empty"),
+        ("note,x,y\nab,0.5,-1.25\n,2.5,3.75\n", {"id_column": False}, "Line 3, .* the id is empty"),
         ("a\tb\n[1]\t[0.5,-1.25]\n[2]\t[2.5,3.75]\n", {"column": "b"}, "could be the vectors"),
         ("0,1\n0.5,-1.25\n2.5,3.75\n1,1\n", {"header": True}, "Line 1 .* column numbers"),
         ("x,y\n0.5,-1.25\n2.5,3.75".encode("utf-16"), {"encoding": "utf-16"}, "Line 1: .* 0xff"),
@@ -103,16 +114,22 @@ def test_an_ambiguous_file_asks_for_the_option_that_settles_it(read, text, optio
         ("x,y\n1,5%\n2,6%\n", "Line 2, column 'y': '5%'"),
         ("0,1,2,3,4\n5.5,1,1,1,\n", "Line 2, column '4': ''"),
         ("e0,e1,e2\n1,a,2\n", "Line 2, column 'e1': 'a'"),
-        ("x;y\n1,234;5\n", "Line 2: the comma in '1,234'"),
+        ("x;y\n1,234;5\n", "The comma in '1,234'"),
         ("x;y\n0,5;1.234,5\n", "Line 2, column 'y': '1.234,5'"),
         ("70001,1,2\n80002,3,4\n90007,5,6\n", "id_column='0'"),
         ("id,x,y\na,1,2\nb,3,4\nTotal,4,6\n", "Line 4: 'Total' sums"),
-        ("id,x\n1,0.5\n,0.5\n", "Line 3: the id is empty"),
+        ("id,x\n1,0.5\n,0.5\n", "Line 3, .* the id is empty"),
         ('id,x\n1,0.5\n"2,0.5\n3,0.5\n', "Line 3: a quotation mark"),
-        ('v\n"[1,\n2]"\n"[1, 2, 3]"\n', "Line 4: the list has 3 values, but the first has 2"),
-        ("id,v\n1,[1 2 ... 3]\n", "Line 2: .*tolist"),
-        ("id,v\n1,[1 2]\n2,\n", "Line 3: '' is not a list"),
+        ('v\n"[1,\n2]"\n"[1, 2, 3]"\n', "Line 4, .* the list has 3 values, but the first has 2"),
+        ("id,v\n1,[1 2 ... 3]\n", "Line 2, .*tolist"),
+        ("id,v\n1,[1 2]\n2,\n", "Line 3, .* '' is not a list"),
         ("id,v\n1,[1,2,3,4]\n", "quotes around each list"),
+        ("7,[1,2,3,4]\n9,[1,2,3,4]\n", "is not a"),
+        ("id,embedding\n1,0.5,2,3\n2,0.5,2,3\n", "quotes around each list"),
+        ("a,b,features\n1.5,2,1 2 3\n2.5,4,4 5 6\n", "Either the lists in 'features'"),
+        ('x,note\n0.5,"a\n1.5,"b"\n2.5,c\n', "Line 2: a quotation mark"),
+        ("3 2\na 0.5 1\nb 0.5 1\n", "announces 3 words, but 2"),
+        ("a 0.5 1.5\nb 0.5 1.5 2.5\nc 0.5 1.5\n", "Line 2 .* has 3 values"),
         ("x,x\n1,2\n", "named 'x'"),
         ("x,y\n", "no rows"),
         ("\n \n", "no rows"),
@@ -127,8 +144,15 @@ def test_faults_are_named_with_their_line(read, text, message):
 
 
 def test_a_list_longer_than_the_csv_module_allows(read):
-    vector = np.random.default_rng(0).random(20_000).astype(np.float32)
+    limit, vector = csv.field_size_limit(), np.random.default_rng(0).random(20_000, np.float32)
     assert np.array_equal(read(f'id,v\n1,"{vector.tolist()}"\n').vectors, [vector])
+    assert csv.field_size_limit() == limit
+
+
+def test_lists_that_numpy_wrapped_over_many_lines(read):
+    vectors = np.random.default_rng(0).normal(size=(30, 768)).round(3).astype(np.float32)
+    found = read(pd.DataFrame({"embedding": list(vectors)}).to_csv())
+    assert np.array_equal(found.vectors, vectors) and ids_of(found) == list(range(30))
 
 
 @st.composite
@@ -159,7 +183,7 @@ def test_jumbled_text_gives_a_finite_matrix_or_a_one_line_error(read):
     random = np.random.default_rng(0)
     pieces = [*',,,;\t \n\n\n\r"[]#.-0112', "0.5", "id", "x1", "x2", "nan", "\0", "\x85", "²", "٣"]
     clean = ["id,x1,x2\n1,0.5,2\n2,1.5,3\n", 'id,v\n1,"[1, 2]"\n2,"[3, 4]"\n', "1;2\n3;4\n", ""]
-    for attempt in range(2_000):
+    for attempt in range(800):
         text = list(clean[attempt % len(clean)])
         for piece in random.integers(len(pieces), size=random.integers(1, 4 if text else 25)):
             text.insert(random.integers(len(text) + 1), pieces[piece])

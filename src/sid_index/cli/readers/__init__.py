@@ -1,36 +1,57 @@
 """Vectors and their ids, from the files that people keep them in."""
 
+import shutil
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from numpy.typing import NDArray
 
 from sid_index.checks import check_size
-from sid_index.cli.readers.archives import read_hdf5, read_npz
-from sid_index.cli.readers.arrays import read_npy, read_vecs
+from sid_index.cli.readers.archives import read_hdf5, read_npz, read_safetensors
+from sid_index.cli.readers.arrays import BIN_TYPES, is_matrix, read_bin, read_npy, read_vecs
+from sid_index.cli.readers.arrow import ARROW, PARQUET, parts_of, read_arrow
 from sid_index.cli.readers.delimited import read_delimited
-from sid_index.cli.readers.parquet import read_parquet
-from sid_index.cli.readers.records import IdColumn, Request, VectorFile
+from sid_index.cli.readers.json_lines import read_json_lines
+from sid_index.cli.readers.records import (
+    COMPRESSIONS,
+    IdColumn,
+    Request,
+    VectorFile,
+    local_stream,
+)
 
-__all__ = ["VectorFile", "is_vector_file", "read_vectors"]
+__all__ = ["FORMATS", "VectorFile", "format_of", "is_vector_file", "read_vectors"]
 
 _READERS: dict[str, Callable[[Path, Request], VectorFile]] = {
     ".npy": read_npy,
     ".npz": read_npz,
-    ".fvecs": read_vecs,
-    ".bvecs": read_vecs,
-    ".hdf5": read_hdf5,
-    ".h5": read_hdf5,
-    ".parquet": read_parquet,
-    ".pq": read_parquet,
-    ".csv": read_delimited,
-    ".tsv": read_delimited,
-    ".txt": read_delimited,
+    ".safetensors": read_safetensors,
+    **dict.fromkeys((".fvecs", ".bvecs"), read_vecs),
+    **dict.fromkeys(BIN_TYPES, read_bin),
+    **dict.fromkeys((".hdf5", ".h5"), read_hdf5),
+    **dict.fromkeys(PARQUET + ARROW, read_arrow),
+    **dict.fromkeys((".jsonl", ".ndjson"), read_json_lines),
+    **dict.fromkeys((".csv", ".tsv", ".txt", ".vec"), read_delimited),
 }
+FORMATS = (
+    f"{', '.join(_READERS)}; any of these followed by {', '.join(COMPRESSIONS)}; "
+    "or a folder of Parquet or Arrow files"
+)
+
+
+def format_of(path: Path) -> str:
+    """The extension, past that of a compression."""
+    return (path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
 
 
 def is_vector_file(path: str | PathLike[str]) -> bool:
-    """Whether the name ends as one of the formats of `read_vectors`. The file is not opened."""
-    return Path(path).suffix.lower() in _READERS
+    """Whether `read_vectors` knows the format, by names alone. No file is opened."""
+    path = Path(path)
+    return bool(parts_of(path)) if path.is_dir() else format_of(path) in _READERS
 
 
 def read_vectors(
@@ -42,35 +63,68 @@ def read_vectors(
     decimal: str | None = None,
     header: bool | None = None,
     encoding: str = "utf-8-sig",
+    attributes: str | Sequence[str] | None = None,
 ) -> VectorFile:
     """Read a file by its extension. Whatever is wrong with it is a one-line ValueError.
 
     `column` gives names or patterns, such as "dim_*", of the columns or the array with the
     vectors, and `id_column` names the ids, or is False for none. Columns without a header are
-    "0", "1" and so on. The other options are for text files, where an error asks for them.
+    "0", "1" and so on. `attributes` gives names or patterns of other columns to read, such as "*".
+    The other options are for text files, where an error asks for them.
     """
     path = Path(path)
-    patterns = (column,) if isinstance(column, str) else tuple(column or ())
-    request = Request(patterns, id_column, delimiter, decimal, header, encoding)
     try:
+        request = Request(
+            _patterns(column),
+            id_column,
+            delimiter,
+            decimal,
+            header,
+            encoding,
+            _patterns(attributes),
+        )
         if not is_vector_file(path):
-            raise ValueError(f"The format is unknown. Use one of {', '.join(_READERS)}.")
-        if path.stat().st_size == 0:
+            raise ValueError(f"The format is unknown. Use one of {FORMATS}.")
+        if not path.is_dir() and path.stat().st_size == 0:
             raise ValueError("The file is empty. Save or download it again.")
-        return _checked(_READERS[path.suffix.lower()](path, request))
+        return _checked(_read(path, request))
     except OSError as error:
-        raise _one_line(f"{path}: {error.strerror or error}. Check the path.") from error
+        advice = "Check the path" if error.errno else "Save or download it again"
+        raise _one_line(f"{path}: {error.strerror or error}. {advice}.") from error
     except ValueError as error:
         raise _one_line(f"{path}: {error}") from error
+
+
+def _patterns(given: str | Sequence[str] | None) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given or ())
+
+
+def _read(path: Path, request: Request) -> VectorFile:
+    reader = read_arrow if path.is_dir() else _READERS[format_of(path)]
+    streams = reader in (read_delimited, read_json_lines)
+    if streams or path.is_dir() or path.suffix.lower() not in COMPRESSIONS:
+        return reader(path, request)
+    # The other readers seek and map. A map outlives the removal of its file.
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        plain = Path(folder, path.stem)
+        with local_stream(path) as source, plain.open("wb") as target:
+            shutil.copyfileobj(source, target)
+        return reader(plain, request)
 
 
 def _one_line(message: str) -> ValueError:
     return ValueError(" ".join(message.splitlines()))
 
 
+def _flat(array: NDArray[Any]) -> NDArray[Any]:
+    return array.reshape(len(array), array.shape[-1]) if is_matrix(array.shape) else array
+
+
 def _checked(found: VectorFile) -> VectorFile:
     """Check shapes only: values would pull a whole memory map off the disk."""
-    vectors = found.vectors
+    vectors = _flat(found.vectors)
+    queries = None if found.queries is None else _flat(found.queries)
+    found = replace(found, vectors=vectors, queries=queries)
     if vectors.ndim != 2 or vectors.dtype.kind not in "fiub" or len(vectors) == 0:
         raise ValueError(
             f"The vectors have shape {vectors.shape} and type {vectors.dtype}. "

@@ -1,7 +1,7 @@
-"""Files of named arrays: .npz, and HDF5 as ann-benchmarks writes it."""
+"""Files of named arrays: .npz, safetensors, and HDF5 as ann-benchmarks writes it."""
 
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,8 +10,9 @@ from zipfile import ZIP_STORED, ZipFile, ZipInfo
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.cli.readers.arrays import npy_header, pickled
-from sid_index.cli.readers.columns import choose_ids, choose_one, is_id_name, matching
+from sid_index.cli.readers.arrays import is_matrix, npy_header, pickled
+from sid_index.cli.readers.attributes import attributes_from
+from sid_index.cli.readers.columns import choose_ids, choose_one, is_attribute, is_id_name, matching
 from sid_index.cli.readers.ids import ids_from_array
 from sid_index.cli.readers.records import Request, VectorFile, decoding, import_extra, quoted
 
@@ -37,7 +38,9 @@ def read_npz(path: Path, request: Request) -> VectorFile:
             with decoding(".npz"):
                 return _load_member(path, archive, members[name])
 
-        return _assemble({name: header[0] for name, header in headers.items()}, load, request)
+        pickles = [name for name, header in headers.items() if header[2].hasobject]
+        shapes = {name: header[0] for name, header in headers.items()}
+        return _assemble(shapes, load, request, unreadable=pickles)
 
 
 def _member_header(archive: ZipFile, member: ZipInfo) -> tuple[Any, ...]:
@@ -59,6 +62,22 @@ def _load_member(path: Path, archive: ZipFile, member: ZipInfo) -> NDArray[Any]:
     if offset + array.nbytes != start + member.file_size:
         raise ValueError(f"{member.filename} is not the size that its header gives")
     return array
+
+
+def read_safetensors(path: Path, request: Request) -> VectorFile:
+    safetensors = import_extra("safetensors", "safetensors")
+    bfloat16 = import_extra("ml_dtypes", "safetensors").bfloat16  # which NumPy alone lacks
+    with decoding("safetensors"):
+        file = safetensors.safe_open(path, "numpy")
+        shapes = {name: tuple(file.get_slice(name).get_shape()) for name in file.offset_keys()}
+
+    def load(name: str) -> NDArray[Any]:
+        with decoding("safetensors"):
+            array = file.get_tensor(name)
+        return array.astype(np.float32) if array.dtype == bfloat16 else array
+
+    with file:
+        return _assemble(shapes, load, request)
 
 
 def read_hdf5(path: Path, request: Request) -> VectorFile:
@@ -98,19 +117,30 @@ def _load_dataset(path: Path, dataset: Any) -> NDArray[Any]:
 
 
 def _assemble(
-    shapes: Mapping[str, tuple[int, ...]], load: Callable[[str], NDArray[Any]], request: Request
+    shapes: Mapping[str, tuple[int, ...]],
+    load: Callable[[str], NDArray[Any]],
+    request: Request,
+    unreadable: Collection[str] = (),
 ) -> VectorFile:
     names = list(shapes)
-    matrices = [name for name in names if len(shapes[name]) == 2 and not is_id_name(name)]
+    matrices = [name for name in names if is_matrix(shapes[name]) and not is_id_name(name)]
     name = choose_one(matching(names, request.patterns) or matrices, names)
     queries = next((n for n in _QUERY_NAMES if n in matrices and n != name), None)
     aligned = [n for n in names if shapes[n] == shapes[name][:1] or n in ("id", "ids")]
     ids = choose_ids(names if request.id_column else aligned, request.id_column)
     if name in _QUERY_NAMES and len(matrices) > 1 and request.id_column is None:
         ids = None  # they belong to the stored vectors
+    others = [n for n in aligned if shapes[n] == shapes[name][:1] and n not in unreadable]
+    cells = {n: _cells(load(n)) for n in others if n != name and is_attribute(n, ids, request)}
     return VectorFile(
         load(name),
         ids=None if ids is None else ids_from_array(np.asarray(load(ids)), ids),
         queries=None if queries is None else load(queries),
         ignored=tuple(n for n in names if n not in (name, ids, queries)),
+        attributes=attributes_from(cells, shapes[name][0]) if cells else {},
     )
+
+
+def _cells(array: NDArray[Any]) -> list[Any]:
+    cells = (array.astype(str) if array.dtype.kind == "M" else array).tolist()
+    return [cell.decode(errors="replace") if isinstance(cell, bytes) else cell for cell in cells]

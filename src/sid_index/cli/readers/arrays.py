@@ -1,4 +1,4 @@
-"""Files of one array, all memory-mapped: .npy, and TEXMEX's .fvecs and .bvecs."""
+"""Files of one array, all memory-mapped: .npy, TEXMEX's .fvecs and big-ann's .fbin."""
 
 from pathlib import Path
 from typing import IO, Any
@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from sid_index.checks import MAX_DIM
 from sid_index.cli.readers.records import Request, VectorFile, decoding
+
+BIN_TYPES = {".fbin": "<f4", ".f16bin": "<f2", ".u8bin": "u1", ".i8bin": "i1"}
 
 
 def read_npy(path: Path, request: Request) -> VectorFile:
@@ -19,6 +21,11 @@ def read_npy(path: Path, request: Request) -> VectorFile:
     with decoding(".npy"):
         vectors = np.load(path, mmap_mode="r", allow_pickle=False)
     return VectorFile(vectors[np.newaxis] if vectors.ndim == 1 else vectors)
+
+
+def is_matrix(shape: tuple[int, ...]) -> bool:
+    """Embedding one item at a time and stacking the results gives (rows, 1, dimension)."""
+    return len(shape) >= 2 and all(size == 1 for size in shape[1:-1])
 
 
 def npy_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
@@ -55,6 +62,22 @@ def read_vecs(path: Path, request: Request) -> VectorFile:
             f"Row {count:,} ends after {excess} of its {width} bytes. Download the file again."
         )
     return VectorFile(rows[:, 4:].view(dtype))
+
+
+def read_bin(path: Path, request: Request) -> VectorFile:
+    """The rows and the dimension, as little-endian uint32, and then all values."""
+    _refuse_columns(request)
+    dtype = np.dtype(BIN_TYPES[path.suffix.lower()])
+    with decoding(path.suffix):
+        count, dim = np.fromfile(path, "<u4", 2).tolist()
+    size, needed = path.stat().st_size, 8 + count * dim * dtype.itemsize
+    if size != needed:
+        raise ValueError(
+            f"Its header gives {count:,} rows of dimension {dim:,}, which take {needed:,} bytes, "
+            f"but it has {size:,}. Check the extension. If it is the start of a larger set, write "
+            "its number of rows into the first four bytes; if not, download it again."
+        )
+    return VectorFile(np.memmap(path, dtype, "r", 8, (count, dim)))
 
 
 def _check_dimensions(claimed: NDArray[Any], dim: int) -> None:

@@ -1,76 +1,79 @@
-"""What a cell of text holds, and its conversion to numbers."""
+"""What a cell of text holds: a number, a list of numbers, or neither."""
 
 import re
 from collections.abc import Sequence
 
-import numpy as np
-from numpy.typing import NDArray
-
-from sid_index.checks import MAX_VALUE
+from sid_index.cli.readers.columns import Kind
 from sid_index.cli.readers.records import quoted
 
+MISSING = frozenset(("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", r"\n"))
+
 # Wider than what converts, so that a column of "12%" or "1,200" is refused and not left out.
-_NUMBER_LIKE = re.compile(
+_NUMBER = re.compile(
     r"[-+\u2212(]?[$€£]?\s?[-+]?(\d+([.,'\u2019\xa0\u202f]\d{3})*([.,]\d+|\.)?|[.,]\d+)"
     r"(e[-+]?\d+)?\s?[%$€£)]?|[-+]?(nan|inf)",
     re.IGNORECASE,
 )
-_LIST_LIKE = re.compile(r"[\[{(]\s*(np\.\w+\()?[-+\u2212]?(\.?\d|nan|inf)[^\[\]{}]*[\]})]", re.I)
-_NUMPY_SCALAR = re.compile(r"np\.\w+\(([^()]*)\)")
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_PLAIN = r"(?>[-+\u2212]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|nan|inf))"
+_BARE_LIST = re.compile(rf"{_PLAIN}(?:[\s,;|]++(?:{_PLAIN}|\.\.\.))++")
+# As in [1, {1, (1, [[1 and tensor([1; and what may follow the values, such as ]], dtype=float32).
+_OPENING = re.compile(r"(?:[A-Za-z_][\w.]*\(\s*(?=\[))?(?:([\[{(])\s*)++(?=[-+\u2212.\dni])")
+_ENDING = re.compile(r"[\])}\s]*+(?:,\s*\w+=[^\[]*\))?")
+_FIRST_VALUE = re.compile(rf"(?:np\.\w+\()?{_PLAIN}\)?")
 _CLOSERS = {"[": "]", "{": "}", "(": ")"}
+_NUMPY_SCALAR = re.compile(r"np\.\w+\(([^()]*)\)")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
-def is_number(cell: str) -> bool:
-    return len(cell) < 400 and bool(_NUMBER_LIKE.fullmatch(cell.strip()))
+def kind_of_cell(cell: str) -> Kind:
+    cell = cell.strip()
+    if len(cell) < 400 and _NUMBER.fullmatch(cell):
+        return Kind.NUMBER
+    if len(cell) < 5 and cell.lower() in MISSING:
+        return Kind.OTHER
+    if opening := _OPENING.match(cell):
+        first = _FIRST_VALUE.match(cell, opening.end())
+        # A list that a delimiter has cut after its first value must be refused, not left out.
+        if first and (first.end() == len(cell) or _inside_brackets(cell) is not None):
+            return Kind.LIST
+    return Kind.BARE_LIST if _BARE_LIST.fullmatch(cell) else Kind.TEXT
 
 
-def is_list(cell: str) -> bool:
-    return bool(_LIST_LIKE.fullmatch(cell.strip())) and not is_number(cell)
+def kind_of_column(cells: Sequence[str]) -> Kind:
+    """The kind of at least half of the filled cells. The others are refused when they are read."""
+    filled: list[Kind] = [kind for kind in map(kind_of_cell, cells) if kind is not Kind.OTHER]
+    if not filled:
+        return Kind.OTHER
+    kinds = (Kind.NUMBER, Kind.LIST, Kind.BARE_LIST)
+    return next((kind for kind in kinds if 2 * filled.count(kind) >= len(filled)), Kind.TEXT)
 
 
-def is_value(cell: str) -> bool:
-    return is_number(cell) or is_list(cell)
+def list_items(cell: str) -> str:
+    """The values of a printed list, between commas. They are not checked."""
+    cell = cell.strip()
+    items = _inside_brackets(cell) if _OPENING.match(cell) else cell
+    if not items:
+        raise ValueError(f"{quoted(cell)} is not a list such as [0.1, 0.2]. Fix or drop that row.")
+    if "(" in items:
+        items = _NUMPY_SCALAR.sub(r"\1", items)
+    separator = next((mark for mark in ",;|" if mark in items), None)
+    return items if separator == "," else ",".join(items.split(separator))
 
 
-def decimal_mark(cells: Sequence[tuple[int, str]]) -> str:
-    """The mark that these (line, number) pairs use."""
-    commas = [(line, cell) for line, cell in cells if "," in cell]
-    if not commas or any("." in cell and "," not in cell for _, cell in cells):
+def _inside_brackets(cell: str) -> str | None:
+    opening = _OPENING.match(cell)
+    assert opening is not None
+    end = cell.rfind(")") if opening[1] == "(" else cell.find(_CLOSERS[opening[1]])
+    return cell[opening.end() : end] if end > 0 and _ENDING.fullmatch(cell, end) else None
+
+
+def decimal_mark(numbers: Sequence[str]) -> str:
+    commas = [cell.strip() for cell in numbers if "," in cell]
+    if not commas or any("." in cell and "," not in cell for cell in numbers):
         return "."
-    if all(_GROUPED.fullmatch(cell.strip()) for _, cell in commas):
-        line, cell = commas[0]
+    if all(map(_THOUSANDS.fullmatch, commas)):
         raise ValueError(
-            f"Line {line}: the comma in {quoted(cell)} may mark decimals or thousands. "
+            f"The comma in {quoted(commas[0])} may mark decimals or thousands. "
             "Set decimal=',', or save the file without thousands separators."
         )
-    return "." if re.search(r",\d{3}\.", commas[0][1]) else ","
-
-
-def join_cells(cells: Sequence[str], decimal: str) -> str:
-    """Cells as one line for `to_floats`. A point among decimal commas is made to fail."""
-    text = ";".join(cells)
-    return text.replace(".", "?").replace(",", ".") if decimal == "," else text
-
-
-def join_list(cell: str) -> str:
-    """A list, as Python, JSON, NumPy or PostgreSQL prints it, as one line for `to_floats`."""
-    cell = cell.strip()
-    if cell[-1:] != _CLOSERS.get(cell[:1]):
-        raise ValueError(f"{quoted(cell)} is not a list such as [0.1, 0.2]. Fix or drop that row.")
-    inner = cell[1:-1]
-    if "(" in inner:
-        inner = _NUMPY_SCALAR.sub(r"\1", inner)
-    if ";" in inner:
-        return inner
-    return inner.replace(",", ";") if "," in inner else ";".join(inner.split())
-
-
-def to_floats(lines: Sequence[str]) -> NDArray[np.float32] | None:
-    """Lines of numbers between semicolons, or None if any is not a usable number."""
-    cleaned = [line.replace("\u2212", "-").replace("\n", " ") or "?" for line in lines]
-    try:
-        values = np.loadtxt(cleaned, np.float32, comments=None, delimiter=";", ndmin=2)
-    except ValueError:
-        return None
-    return values if (np.abs(values) <= MAX_VALUE).all() else None
+    return "." if re.search(r",\d{3}\.", commas[0]) else ","

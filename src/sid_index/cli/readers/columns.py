@@ -14,28 +14,35 @@ _MAIN_ID = re.compile(r"_?ids?", re.IGNORECASE)
 _OTHER_ID = re.compile(r"(?i:(.*[\W_])?(id|ids|uuid|guid|key|pk))|.*[a-z](Id|ID)")
 _ROW_NUMBER = re.compile(r"|index|idx|row|level_0|unnamed: \d+(\.\d+)?|__index_level_\d+__", re.I)
 _LABEL = re.compile(r"labels?|class|target|category|cluster", re.IGNORECASE)
-_VECTOR = re.compile(r"(.*[\W_])?(embeddings?|emb|vectors?|vec)|train|base|xb?|data", re.IGNORECASE)
+_EMBEDDING = re.compile(r"(.*[\W_])?(embeddings?|emb|vectors?|vec)", re.IGNORECASE)
+_VECTOR = re.compile(_EMBEDDING.pattern + r"|values|train|base|xb?|data", re.IGNORECASE)
 _NUMBER = re.compile(r"\d{1,18}")
 _DIGITS = "\0"  # stands for the number in a name
 
 
 class Kind(Enum):
     NUMBER = auto()
-    SERIAL = auto()  # whole numbers unlike the other columns: ids, for all we know
+    INTEGER = auto()  # whole numbers unlike the other columns, which may be ids
     LIST = auto()
+    BARE_LIST = auto()  # text such as "1 2 3", which may as well be a phone number
     TEXT = auto()
     OTHER = auto()
 
 
+_NUMBERS, _TEXTS = (Kind.NUMBER, Kind.INTEGER), (Kind.TEXT, Kind.BARE_LIST)
+
+
 @dataclass(frozen=True)
-class Selection:
+class Columns:
     vector: list[str]  # one column of lists, or a column per coordinate
     is_list: bool
     ids: str | None
-    ignored: tuple[str, ...]
+    others: tuple[str, ...]
 
 
-def select(kinds: Mapping[str, Kind], request: Request, index: str | None = None) -> Selection:
+def choose_columns(
+    kinds: Mapping[str, Kind], request: Request, index: str | None = None
+) -> Columns:
     """`index` is a column that the file itself marks as its row labels."""
     names = list(kinds)
     asked = matching(names, request.patterns)
@@ -44,21 +51,52 @@ def select(kinds: Mapping[str, Kind], request: Request, index: str | None = None
     ids = choose_ids(names if request.id_column is not None else spare, request.id_column, index)
     free = {n: kinds[n] for n in asked or names if n != ids and n != index}
     free = {n: kind for n, kind in free.items() if n in request.patterns or not is_id_name(n)}
-    lists = [name for name, kind in free.items() if kind is Kind.LIST]
-    if lists:
-        vector = [choose_one(lists, names)]
-    elif asked:
-        vector = list(free)
-    else:
-        vector = _coordinates(free)
+    lists = _list_columns(free, bool(asked))
+    vector = [choose_one(lists, names)] if lists else list(free) if asked else _coordinates(free)
     if not vector:
         raise _no_vectors(names)
     taken = set(vector)
     others = [name for name in names if name not in taken]
-    texts = [name for name in others if kinds[name] is Kind.TEXT and not _LABEL.fullmatch(name)]
+    texts = [n for n in others if kinds[n] in _TEXTS and not _LABEL.fullmatch(n)]
     if ids is None and request.id_column is None and len(texts) == 1:
         ids = texts[0]
-    return Selection(vector, bool(lists), ids, tuple(name for name in others if name != ids))
+    return Columns(vector, bool(lists), ids, tuple(name for name in others if name != ids))
+
+
+def _list_columns(kinds: Mapping[str, Kind], asked: bool) -> list[str]:
+    """The columns that may each hold whole vectors.
+
+    One named like an embedding counts whatever it holds. It is then read or refused, and other
+    columns never stand in for it.
+    """
+    lists = [name for name, kind in kinds.items() if kind is Kind.LIST]
+    bare = [name for name, kind in kinds.items() if kind is Kind.BARE_LIST]
+    numeric = [name for name, kind in kinds.items() if kind in _NUMBERS]
+    named = [name for name in kinds if _EMBEDDING.fullmatch(name)]
+    if readable := [name for name in named if name in lists + bare]:
+        return readable
+    if asked and len(kinds) > 1:
+        return lists
+    # A number such as has_embedding is no vector, but "1,5" under `embedding` may be one.
+    if named := [n for n in named if n not in numeric or n.isalpha()]:
+        return named
+    if lists or not bare or not numeric:
+        return lists or bare
+    if _numbered_stem(numeric) in (None, _DIGITS):
+        raise ValueError(
+            f"Either the lists in {quoted(bare[0])} or the columns {listed(numeric)} could be the "
+            "vectors. Name them with column."
+        )
+    return []
+
+
+def is_attribute(name: str, ids: str | None, request: Request) -> bool:
+    """A column such as `tenant` may be taken for the ids, and is still one to filter by."""
+    if name in request.attributes:
+        return True
+    if name == ids and (_MAIN_ID.fullmatch(name) or _ROW_NUMBER.fullmatch(name)):
+        return False
+    return any(fnmatchcase(name, pattern) for pattern in request.attributes) and name != ""
 
 
 def is_id_name(name: str) -> bool:
@@ -111,23 +149,23 @@ def check_unique(names: Collection[str]) -> None:
         raise ValueError(f"Several columns are named {quoted(repeated[0])}. Rename them.")
 
 
-def _coordinates(kinds: Mapping[str, Kind]) -> list[str]:
-    numeric = [
-        name
-        for name, kind in kinds.items()
-        if kind in (Kind.NUMBER, Kind.SERIAL) and not _LABEL.fullmatch(name)
-    ]
-    stems = Counter(_stem(name) for name in numeric if name[-1].isdecimal())
+def _numbered_stem(names: list[str]) -> str | None:
+    """What most of these names share, if they differ only by a number."""
+    stems = Counter(_stem(name) for name in names if name[-1:].isdecimal())
     stem, size = stems.most_common(1)[0] if stems else ("", 0)
-    numbered = size > 1 and 2 * size > len(numeric)
+    return stem if size > 1 and 2 * size > len(names) else None
+
+
+def _coordinates(kinds: Mapping[str, Kind]) -> list[str]:
+    numeric = [n for n, kind in kinds.items() if kind in _NUMBERS and not _LABEL.fullmatch(n)]
+    stem = _numbered_stem(numeric)
     for name in numeric:
-        in_family = numbered and _stem(name) == stem != _DIGITS
-        if kinds[name] is Kind.SERIAL and not in_family:
+        if kinds[name] is Kind.INTEGER and not _stem(name) == stem != _DIGITS:
             raise ValueError(
                 f"Column {quoted(name)} holds whole numbers, unlike the rest. If they are ids, "
                 f"set id_column={quoted(name)}; if coordinates, set column='*'."
             )
-    return _family(stem, numeric, kinds) if numbered else numeric
+    return numeric if stem is None else _family(stem, numeric, kinds)
 
 
 def _family(stem: str, numeric: list[str], kinds: Mapping[str, Kind]) -> list[str]:

@@ -1,176 +1,121 @@
-"""CSV and its relatives, converted a block of rows at a time."""
+"""CSV and its relatives, and word vectors as word2vec, fastText and GloVe write them."""
 
+import re
 from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
 from itertools import chain, islice
-from operator import itemgetter
 from pathlib import Path
-from typing import TextIO
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.checks import MAX_VALUE, check_size
-from sid_index.cli.readers.cells import decimal_mark, join_cells, join_list, to_floats
-from sid_index.cli.readers.columns import Selection, select
-from sid_index.cli.readers.ids import ids_from_text
-from sid_index.cli.readers.layout import Layout, find_layout
+from sid_index.cli.readers.cells import decimal_mark
+from sid_index.cli.readers.columns import Columns, Kind, choose_columns
+from sid_index.cli.readers.layout import (
+    SAMPLE_ROWS,
+    Layout,
+    find_delimiter,
+    find_layout,
+    is_comment,
+)
+from sid_index.cli.readers.lines import Record, cells_of, in_blocks, lines_of, records_of
 from sid_index.cli.readers.records import Request, VectorFile, quoted
-from sid_index.cli.readers.rows import Row, find_delimiter, is_comment, rows_of
+from sid_index.cli.readers.tables import Batch, read_table
+from sid_index.cli.readers.words import are_word_vectors, read_words
 
-_SAMPLE_CHARACTERS = 1 << 18
-_SAMPLE_ROWS = 50
-_BLOCK_ROWS = 256
+_DECLARED_DELIMITER = re.compile(r'"?sep=([^"\n])\W*')  # Excel's optional first line
+_HEAD_CHARACTERS = 1 << 16
 _TOTALS = ("total", "totals", "sum", "grand total")
 
 
 def read_delimited(path: Path, request: Request) -> VectorFile:
-    _check_options(request)
-    with path.open(encoding=request.encoding) as stream:
-        lines = _decoded(stream)
+    with closing(lines_of(path, request.encoding)) as lines:
         head = _head(lines)
-        delimiter = request.delimiter or find_delimiter(head)
-        rows = rows_of(head, lines, delimiter)
-        sample = list(islice(rows, _SAMPLE_ROWS))
+        declared = _DECLARED_DELIMITER.fullmatch(head[0][1]) if head else None
+        if not declared and are_word_vectors(head, request):
+            return read_words(head, lines, request)
+        head = head[1:] if declared else head
+        delimiter = request.delimiter or (declared[1] if declared else find_delimiter(head))
+        records = records_of(chain(head, lines), delimiter, _is_padded(head, delimiter))
+        sample = list(islice(records, SAMPLE_ROWS))
         if not sample:
             raise ValueError("It has no rows. Save it again with one vector a line.")
-        layout = find_layout(sample, request.header)
-        table = _Table(layout, select(layout.kinds, request, layout.index), request.decimal)
-        return table.read(chain(layout.body, rows))
+        layout = find_layout(sample, delimiter, request.header)
+        columns = choose_columns(layout.kinds, request, layout.index)
+        body = _Body(layout, delimiter)
+        decimal = request.decimal or _decimal_mark(layout, columns)
+        found = read_table(body.batches(chain(sample, records)), columns, request, decimal)
+    _refuse_totals(body.last, delimiter, found.vectors)
+    return found
 
 
-def _check_options(request: Request) -> None:
-    if request.delimiter is not None and (
-        len(request.delimiter) != 1 or request.delimiter in '"\r\n'
-    ):
-        raise ValueError(f"delimiter is {request.delimiter!r}. Give one character, such as ';'.")
-    if request.decimal not in (None, ".", ","):
-        raise ValueError(f"decimal is {request.decimal!r}. Give '.' or ','.")
-    try:
-        "".encode(request.encoding)
-    except LookupError as error:
-        raise ValueError(f"{error}. Give one such as 'utf-16' or 'cp1252'.") from error
-
-
-def _decoded(stream: TextIO) -> Iterator[str]:
-    count = 0
-    try:
-        for line in stream:
-            count += 1
-            yield line
-    except UnicodeDecodeError as error:
-        number = count + 1 + error.object[: error.start].count(b"\n")
-        raise ValueError(
-            f"Line {number}: the byte 0x{error.object[error.start]:02x} is not {error.encoding}. "
-            "Save the file as UTF-8, or set encoding, such as 'utf-16' or 'cp1252'."
-        ) from error
-
-
-def _head(lines: Iterator[str]) -> list[str]:
-    head, size = [], 0
-    for line in lines:
-        head.append(line)
-        size += len(line)
-        if size > _SAMPLE_CHARACTERS and len(head) > _SAMPLE_ROWS:
+def _head(lines: Iterator[tuple[int, str]]) -> list[tuple[int, str]]:
+    """Enough lines for some rows, even where each holds a list that NumPy wrapped."""
+    head, size, quotes = [], 0, 0
+    for number, line in lines:
+        head.append((number, line))
+        size, quotes = size + len(line), quotes + line.count('"')
+        enough = _HEAD_CHARACTERS * (8 if quotes % 2 else 1)  # try not to stop inside a cell
+        if size > enough and len(head) > SAMPLE_ROWS:
             break
-    return head or [""]
+    return head
 
 
-class _Table:
-    """Turns rows of cells into vectors and ids."""
+def _is_padded(head: list[tuple[int, str]], delimiter: str) -> bool:
+    """Whether spaces after delimiters are layout. If not, they are part of an id."""
+    bare = re.sub(r'"[^"]*"', "x", "".join(line for _, line in head))
+    return delimiter == " " or 4 * bare.count(delimiter + " ") > 3 * bare.count(delimiter)
 
-    def __init__(self, layout: Layout, chosen: Selection, decimal: str | None) -> None:
-        places = {name: at for at, name in enumerate(layout.kinds)}
-        self._width, self._header, self._chosen = len(places), layout.header, chosen
-        self._id_at = None if chosen.ids is None else places[chosen.ids]
-        taken = [places[name] for name in chosen.vector]
-        adjacent = taken == list(range(taken[0], taken[-1] + 1))
-        self._pick = itemgetter(slice(taken[0], taken[-1] + 1)) if adjacent else itemgetter(*taken)
-        full = [row for row in layout.body if len(row[1]) == self._width and not chosen.is_list]
-        numbers = [(line, cell) for line, cells in full for cell in self._pick(cells)]
-        self._decimal = decimal or decimal_mark(numbers)
-        self._dim = 0 if chosen.is_list else len(taken)
 
-    def read(self, rows: Iterable[Row]) -> VectorFile:
-        # A bytearray grows in place, where joining blocks would hold every value twice.
-        values, ids, data = bytearray(), [], filter(self._is_data, rows)
-        while block := list(islice(data, _BLOCK_ROWS)):
-            values += self._convert(block).tobytes()
-            last = block[-1]
-            if self._id_at is not None:
-                ids += [_id(line, cells[self._id_at]) for line, cells in block]
-        vectors = np.frombuffer(values, np.float32).reshape(-1, max(self._dim, 1))
-        if len(vectors) > 2:
-            _refuse_totals(last, vectors)
-        return VectorFile(
-            vectors, ids_from_text(ids) if ids else None, ignored=self._chosen.ignored
-        )
+def _decimal_mark(layout: Layout, columns: Columns) -> str:
+    if not columns.is_list:
+        return decimal_mark([cell for name in columns.vector for cell in layout.sample[name]])
+    numeric = [name for name in columns.others if layout.kinds[name] is Kind.NUMBER]
+    with suppress(ValueError):  # attributes in doubt stay text
+        return decimal_mark([cell for name in numeric for cell in layout.sample[name]])
+    return "."
 
-    def _is_data(self, row: Row) -> bool:
-        line, cells = row
-        if len(cells) == self._width:
-            return cells != self._header  # repeated where files were joined
-        if is_comment(cells):
-            return False
-        if len(cells) > self._width and not any(map(str.strip, cells[self._width :])):
-            return True
+
+class _Body:
+    """The rows of data."""
+
+    last: Record
+
+    def __init__(self, layout: Layout, delimiter: str) -> None:
+        self._layout, self._delimiter, self._width = layout, delimiter, len(layout.kinds)
+
+    def batches(self, records: Iterable[Record]) -> Iterator[Batch]:
+        for block in in_blocks(self._data(records)):
+            self.last = block[-1]
+            cells = dict(zip(self._layout.kinds, cells_of(block, self._delimiter), strict=True))
+            yield Batch(cells, [record.line for record in block])
+
+    def _data(self, records: Iterable[Record]) -> Iterator[Record]:
+        header, delimiter, width = self._layout.header, self._delimiter, self._width
+        for record in records:
+            if record.line < self._layout.first_line or is_comment(record, delimiter, width):
+                continue
+            if header and record.text.lstrip("\ufeff") == header.text:  # where files were joined
+                continue
+            yield record if record.width == width else self._trimmed(record)
+
+    def _trimmed(self, record: Record) -> Record:
+        """Without its empty cells beyond the table."""
+        extra = record.width - self._width
+        if extra > 0 and record.text.endswith(self._delimiter * extra):
+            return Record(record.line, record.text[:-extra], self._width)
         raise ValueError(
-            f"Line {line} (from {quoted(cells[0])}) has {len(cells):,} cells, but other rows have "
-            f"{self._width:,}. Fix or drop it; quote any cell that holds the delimiter."
-        )
-
-    def _convert(self, block: list[Row]) -> NDArray[np.float32]:
-        texts = [self._text(row) for row in block]
-        self._dim = self._dim or texts[0].count(";") + 1
-        check_size(0, self._dim)
-        values = to_floats(texts)
-        if values is not None and values.shape == (len(block), self._dim):
-            return values
-        return np.array([self._convert_one(*pair) for pair in zip(block, texts, strict=True)])
-
-    def _text(self, row: Row) -> str:
-        cells = self._pick(row[1])
-        try:
-            return join_list(cells[0]) if self._chosen.is_list else join_cells(cells, self._decimal)
-        except ValueError as error:
-            raise ValueError(f"Line {row[0]}: {error}") from error
-
-    def _convert_one(self, row: Row, text: str) -> NDArray[np.float32]:
-        """The slow way, which can say what is wrong."""
-        values = to_floats([text])
-        if values is not None and values.shape == (1, self._dim):
-            return values[0]
-        line, names, is_list = row[0], self._chosen.vector, self._chosen.is_list
-        cells = text.split(";") if is_list else self._pick(row[1])
-        if is_list and "..." in text:
-            raise ValueError(
-                f"Line {line}: the list has '...' in place of most values, as NumPy prints long "
-                "arrays. Convert each vector with .tolist() and save the file again."
-            )
-        for at, cell in enumerate(cells):
-            if ";" in cell or to_floats([join_cells([cell], self._decimal)]) is None:
-                raise ValueError(
-                    f"Line {line}, column {quoted(names[0 if is_list else at])}: "
-                    f"{quoted(cell.strip())} is not a plain number such as -1{self._decimal}5, "
-                    f"within ±{MAX_VALUE:g}. Fix or drop that row, or choose others with column."
-                )
-        raise ValueError(
-            f"Line {line}: the list has {len(cells):,} values, but the first has {self._dim:,}. "
-            "Fix or drop that row."
+            f"Line {record.line} ({quoted(record.text)}) has {record.width:,} cells, but other "
+            f"rows have {self._width:,}. Fix or drop it; quote any cell that holds the delimiter."
         )
 
 
-def _refuse_totals(last: Row, vectors: NDArray[np.float32]) -> None:
+def _refuse_totals(last: Record, delimiter: str, vectors: NDArray[np.float32]) -> None:
     """The name alone proves nothing, since "total" is also a word with a vector."""
-    line, cells = last
-    if cells[0].strip(" :").lower() in _TOTALS:
+    name = last.text.partition(delimiter)[0].strip(' :"')
+    if len(vectors) > 2 and name.lower() in _TOTALS:
         sums = vectors[:-1].sum(axis=0, dtype=np.float64)
         if np.allclose(vectors[-1], sums, rtol=0.01, atol=0.01):
-            raise ValueError(f"Line {line}: {quoted(cells[0])} sums the rows above. Drop that row.")
-
-
-def _id(line: int, cell: str) -> str:
-    if not cell.strip():
-        raise ValueError(
-            f"Line {line}: the id is empty. Fill it, or set id_column to other ids or to False."
-        )
-    return cell
+            raise ValueError(
+                f"Line {last.line}: {quoted(name)} sums the rows above. Drop that row."
+            )

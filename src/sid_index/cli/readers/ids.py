@@ -30,7 +30,7 @@ def ids_from_array(values: NDArray[Any], name: str) -> NDArray[Any]:
     items = values.ravel().tolist()
     if not all(isinstance(item, str | bytes) for item in items):
         raise ValueError(
-            f"The ids in {name!r} are of type {values.dtype}, which may not hold them exactly. "
+            f"The ids in {name!r} are not all text or whole numbers that are held exactly. "
             "Save them as integers or text, or set id_column to other ids or to False."
         )
     try:

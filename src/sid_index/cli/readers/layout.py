@@ -1,147 +1,197 @@
-"""The layout of a text table, from its first rows: titles, header and kinds of column."""
+"""The delimiter, header and kinds of column of a text table, judged by where its numbers are.
+
+General-purpose sniffers go by the shape of the rows alone. They cut "0,5;1,5" and "[1, 2]" at the
+commas, take pandas' header "0,1,2" for a vector, and skip a damaged first row as a title.
+"""
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
-from sid_index.cli.readers.cells import is_list, is_number, is_value
+from sid_index.cli.readers.cells import kind_of_cell, kind_of_column
 from sid_index.cli.readers.columns import Kind, check_unique, is_id_name
+from sid_index.cli.readers.lines import Record, cells_of, records_of
 from sid_index.cli.readers.records import listed
-from sid_index.cli.readers.rows import Row, is_comment, is_wordy
 
-_WHOLE = re.compile(r"\s*[-+]?[0-9]{1,30}\s*")
-_VALUED = (Kind.NUMBER, Kind.LIST)
-_NO_COINCIDENCE = 5  # numbers in a row that count up
+SAMPLE_ROWS = 50
+_DELIMITERS = "\t;,| "
+_VALUES = (Kind.NUMBER, Kind.LIST, Kind.BARE_LIST)
+_INTEGER = re.compile(r"\s*[-+]?[0-9]{1,30}\s*")
+_LEAST_ROW_NUMBERS = 5  # fewer numbers could count up by chance
+
+Cells = Sequence[str]
 
 
 @dataclass(frozen=True)
 class Layout:
+    header: Record | None
+    first_line: int  # of the data
     kinds: dict[str, Kind]  # by column name, in order
-    header: list[str] | None
-    body: list[Row]  # the sample's rows of data
+    sample: dict[str, Cells]
     index: str | None  # a column of row numbers that has no name
 
 
-def find_layout(rows: list[Row], has_header: bool | None) -> Layout:
-    width = Counter(len(cells) for _, cells in reversed(rows)).most_common(1)[0][0]
-    full = [cells for _, cells in rows if len(cells) == width]
-    valued = [at for at, kind in enumerate(_kinds(full[1:] or full)) if kind in _VALUED]
-    rows = _after_titles(rows, width, valued)
+def find_delimiter(head: Sequence[tuple[int, str]]) -> str:
+    """The candidate that leaves the most digits in numbers and lists, in the most regular rows."""
+    text = "".join(line for _, line in head)
+    candidates = [mark for mark in _DELIMITERS if mark in text] + ["\x1f"]  # last: one column
+    return max(candidates, key=lambda delimiter: _score(head, delimiter))
+
+
+def _score(head: Sequence[tuple[int, str]], delimiter: str) -> tuple[float, int, int]:
+    records: list[Record] = []
+    with suppress(ValueError):  # an unmatched quote, which is named once the delimiter is known
+        for record in records_of(head, delimiter, padded=True):
+            records.append(record)
+    if not records:
+        return 0, 0, 0
+    records = _regular(records)
+    last = records[-5:]  # enough, and past any title
+    cells = [(cell, kind_of_cell(cell)) for row in _rows(last, delimiter) for cell in row]
+    kinds = _VALUES if last[0].width > 1 else (Kind.LIST,)  # uncut, 1,5 would pass for a number
+    share = _digits(c for c, kind in cells if kind in kinds) / (_digits(c for c, _ in cells) or 1)
+    bare = sum(kind is Kind.BARE_LIST for _, kind in cells)
+    return (share * _digits(r.text for r in records), len(records), -bare) if share else (0, 0, 0)
+
+
+def _digits(texts: Iterable[str]) -> int:
+    return sum(map("".join(texts).count, "0123456789"))
+
+
+def is_comment(record: Record, delimiter: str, width: int) -> bool:
+    """A row whose id merely starts with # has values after it."""
+    if not record.text.startswith("#"):
+        return False
+    rest = record.text.split(delimiter)[1:]
+    if record.width == width:
+        return not any(re.match(r"\W*(\w+\(\W*)?\d", cell) for cell in rest)
+    return 2 * _count_values(rest) < max(len(rest), 1)
+
+
+def find_layout(records: list[Record], delimiter: str, has_header: bool | None) -> Layout:
+    rows = _rows(_regular(records), delimiter)
+    columns = zip(*rows[len(rows) // 2 :][-5:], strict=True)
+    valued = [at for at, cells in enumerate(columns) if kind_of_column(cells) in _VALUES]
+    width = len(rows[0])
+    records = _after_titles(records, delimiter, width, valued)
     if has_header is None:
-        has_header = _is_header(rows, width, valued)
-    header, body = (rows[0][1], rows[1:]) if has_header else (None, rows)
-    full = [cells for _, cells in body if len(cells) == width]
+        has_header = _is_header(records, delimiter, width, valued)
+    header, body = (records[0], records[1:]) if has_header else (None, records)
+    full = [each for each in body if each.width == width and not is_comment(each, delimiter, width)]
+    full = [each for each in full if header is None or each.text != header.text]
     if not full:
         raise ValueError("It has a header but no rows of data. Save it again with its rows.")
-    names = _names(rows[0], width) if header else [str(at) for at in range(width)]
-    kinds = dict(zip(names, _kinds(full), strict=True))
+    names = _names(header, delimiter, width) if header else [str(at) for at in range(width)]
+    sample = dict(zip(names, (c.to_pylist() for c in cells_of(full, delimiter)), strict=True))
+    kinds = {name: kind_of_column(cells) for name, cells in sample.items()}
     if header:  # an empty column under a number is a lost coordinate, which must be refused
         kinds |= {n: Kind.NUMBER for n in names if n.isdecimal() and kinds[n] is Kind.OTHER}
-    first = [cells[0] for cells in full]
-    indexed = header is None and width > 1 and _is_index(first, Kind.LIST in kinds.values())
-    for at in {0, width - 1}.intersection(valued):
-        if _is_serial(full, at, valued):
-            kinds[names[at]] = Kind.SERIAL
-    return Layout(kinds, header, body, names[0] if indexed else None)
+    indexed = header is None and width > 1 and _is_index(sample["0"], set(kinds.values()))
+    numeric = {name: sample[name] for name in names if kinds[name] is Kind.NUMBER}
+    kinds |= {n: Kind.INTEGER for n in (names[0], names[-1]) if _may_be_ids(n, numeric)}
+    return Layout(header, body[0].line, kinds, sample, "0" if indexed else None)
 
 
-def _kinds(rows: Sequence[list[str]]) -> list[Kind]:
-    return [_kind(column) for column in zip(*rows, strict=True)]
+def _rows(records: Sequence[Record], delimiter: str) -> list[Cells]:
+    return list(zip(*(column.to_pylist() for column in cells_of(records, delimiter)), strict=True))
 
 
-def _kind(column: Sequence[str]) -> Kind:
-    filled = [cell for cell in column if cell.strip()]
-    if not filled:
-        return Kind.OTHER
-    for kind, test in (Kind.NUMBER, is_number), (Kind.LIST, is_list):
-        if 2 * sum(map(test, filled)) >= len(filled):
-            return kind
-    return Kind.TEXT
+def _regular(records: Sequence[Record]) -> list[Record]:
+    """Those of the commonest width."""
+    records = [record for record in records if not record.text.startswith("# ")] or records
+    width = Counter(record.width for record in reversed(records)).most_common(1)[0][0]
+    return [record for record in records if record.width == width]
 
 
-def _after_titles(rows: list[Row], width: int, valued: list[int]) -> list[Row]:
+def _count_values(cells: Cells) -> int:
+    return sum(kind_of_cell(cell) in _VALUES for cell in cells)
+
+
+def _after_titles(
+    records: list[Record], delimiter: str, width: int, valued: list[int]
+) -> list[Record]:
     """Drop remarks above the table. A row that could be damaged data is kept, to be refused."""
     start = 0
-    for at, (_, cells) in enumerate(rows[:-1]):
+    for at, record in enumerate(records[:-1]):
+        cells = _rows([record], delimiter)[0]
         filled = [cell for cell in cells if cell.strip()]
         if _names_columns(cells, width, valued) and (len(filled) > 1 or not cells[0].strip()):
-            return rows[at:]
-        if is_comment(cells) or (len(filled) == 1 < width != len(cells) and is_wordy(cells)):
+            return records[at:]
+        values, lone = _count_values(filled), len(filled) == 1 < width
+        if is_comment(record, delimiter, width) or (lone and not values):
             start += start == at
-        elif is_number(cells[0]) or any(map(is_list, cells)) or _is_numeric(filled[1:]):
+        # One number after a word may be a title's year.
+        elif _count_values(cells[:1]) or values > 1 or Kind.LIST in map(kind_of_cell, filled):
             break
-    return rows[start:]
+    return records[start:]
 
 
-def _is_numeric(cells: list[str]) -> bool:
-    """One number alone may be a title's year."""
-    return len(cells) > 1 and not is_wordy(cells)
-
-
-def _names_columns(cells: list[str], width: int, valued: list[int]) -> bool:
+def _names_columns(cells: Cells, width: int, valued: list[int]) -> bool:
     """Whether there is a name, or a count as pandas writes, above every column of values."""
     if len(cells) not in (width, width - 1) or not valued:
         return False
-    cells = [""] * (width - len(cells)) + cells
+    cells = [""] * (width - len(cells)) + list(cells)
     above = [cells[at] for at in valued if at or cells[0].strip()]
-    numbers = [cell for cell in above if is_value(cell)]
+    numbers = [cell for cell in above if kind_of_cell(cell) in _VALUES]
     if not all(map(str.strip, above)) or (numbers and not _counts_up(numbers)):
         return False
     return len(numbers) != 1 or len(above) == 1
 
 
-def _is_header(rows: list[Row], width: int, valued: list[int]) -> bool:
-    line, cells = rows[0]
-    if len(rows) == 1 or not valued:
-        return not any(map(is_value, cells))
-    numbers = [cell for cell in cells if is_value(cell)]
-    if not numbers and len(cells) > 1 and all(map(str.strip, cells)):
-        return True
+def _is_header(records: list[Record], delimiter: str, width: int, valued: list[int]) -> bool:
+    cells = _rows(records[:1], delimiter)[0]
+    numbers = _count_values(cells)
+    if len(records) == 1 or not valued or (not numbers and all(map(str.strip, cells))):
+        return not numbers
     if not _names_columns(cells, width, valued):
         return False
-    if is_id_name(cells[0].strip("# ")):
+    if is_id_name(cells[0].strip("# ")) or not 0 < numbers < _LEAST_ROW_NUMBERS:
         return True
-    below = [row[at] for _, row in rows[1:] if len(row) == width for at in valued]
-    if not 0 < len(numbers) < _NO_COINCIDENCE or not any(map(_WHOLE.fullmatch, below)):
-        return True
-    raise ValueError(
-        f"Line {line} ({listed(cells)}) may be column numbers or a vector. "
-        "Set header to true or false."
-    )
-
-
-def _counts_up(cells: Sequence[str]) -> bool:
-    counted = [cell.strip() for cell in cells]
-    return any(counted == [str(n) for n in range(at, at + len(cells))] for at in (0, 1))
-
-
-def _is_index(first: list[str], beside_list: bool) -> bool:
-    if beside_list:
-        return all(map(_WHOLE.fullmatch, first)) and len(set(first)) == len(first)
-    return len(first) >= _NO_COINCIDENCE and _counts_up(first)
-
-
-def _is_serial(rows: list[list[str]], place: int, valued: list[int]) -> bool:
-    """Distinct whole numbers that are zero-padded, beside fractions, or far above the rest."""
-    column = [cells[place] for cells in rows]
-    if not all(map(_WHOLE.fullmatch, column)) or len(set(column)) < max(len(column), 3):
-        return False
-    rest = [cells[at] for cells in rows for at in valued if at != place]
-    if any(re.match(r"\s*0\d", cell) for cell in column) or not all(map(_WHOLE.fullmatch, rest)):
-        return True
-    return bool(rest) and max(map(int, column)) > 10 * max(abs(int(cell)) for cell in rest)
-
-
-def _names(header: Row, width: int) -> list[str]:
-    line, cells = header
-    if len(cells) not in (width, width - 1):  # R leaves out the cell above its row names
+    below = _rows(_regular(records)[1:] or records[:1], delimiter)
+    if any(_INTEGER.fullmatch(row[at]) for row in below for at in valued):
         raise ValueError(
-            f"Line {line}: the header has {len(cells):,} cells, but the rows have {width:,}. "
-            "Put quotes around each list, and around any text that holds the delimiter."
+            f"Line {records[0].line} ({listed(cells)}) may be column numbers or a vector. "
+            "Set header to true or false."
         )
-    names = [""] * (width - len(cells)) + [cell.strip() for cell in cells]
+    return True
+
+
+def _names(header: Record, delimiter: str, width: int) -> list[str]:
+    if header.width not in (width, width - 1):  # R leaves out the cell above its row names
+        raise ValueError(
+            f"Line {header.line}: the header has {header.width:,} cells, but the rows have "
+            f"{width:,}. Put quotes around each list, and around any text that holds the delimiter."
+        )
+    names = [""] * (width - header.width) + [n.strip() for n in _rows([header], delimiter)[0]]
     names[0] = names[0].removeprefix("#").strip()  # np.savetxt's header
     names = [name or (f"(column {at})" if at else "") for at, name in enumerate(names)]
     check_unique(names)
     return names
+
+
+def _counts_up(cells: Cells) -> bool:
+    counted = [cell.strip() for cell in cells]
+    return any(counted == [str(n) for n in range(at, at + len(cells))] for at in (0, 1))
+
+
+def _are_distinct_integers(cells: Cells) -> bool:
+    return all(map(_INTEGER.fullmatch, cells)) and len(set(cells)) == len(cells)
+
+
+def _is_index(first: Cells, kinds: set[Kind]) -> bool:
+    if kinds & {Kind.LIST, Kind.BARE_LIST}:
+        return _are_distinct_integers(first)
+    return len(first) >= _LEAST_ROW_NUMBERS and _counts_up(first)
+
+
+def _may_be_ids(name: str, numeric: dict[str, Cells]) -> bool:
+    """Distinct whole numbers that are zero-padded, beside fractions, or far above the rest."""
+    column = numeric.get(name, ())
+    if len(column) < 3 or not _are_distinct_integers(column):
+        return False
+    rest = [cell for other, cells in numeric.items() if other != name for cell in cells]
+    if any(re.match(r"\s*0\d", cell) for cell in column) or not all(map(_INTEGER.fullmatch, rest)):
+        return True
+    return bool(rest) and max(map(int, column)) > 10 * max(abs(int(cell)) for cell in rest)

@@ -2,12 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
 
+import pyarrow as pa
 from numpy.typing import NDArray
+
+COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 
 IdColumn = str | Literal[False] | None  # a name, no ids at all, or whichever the file suggests
 
@@ -22,6 +26,18 @@ class Request:
     decimal: str | None
     header: bool | None
     encoding: str
+    attributes: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        mark = self.delimiter
+        if mark is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0'):
+            raise ValueError(f"delimiter is {mark!r}. Give one ASCII character, such as ';'.")
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f"decimal is {self.decimal!r}. Give '.' or ','.")
+        try:
+            "".encode(self.encoding)
+        except LookupError as error:
+            raise ValueError(f"{error}. Give one such as 'utf-16' or 'cp1252'.") from error
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +46,13 @@ class VectorFile:
     ids: NDArray[Any] | None = None  # (rows,): int64, uint64 or text
     metric: str | None = None  # "l2", "ip", "cosine", or the file's own word for another
     queries: NDArray[Any] | None = None
-    ignored: tuple[str, ...] = ()  # the columns or arrays that were not read
+    ignored: tuple[str, ...] = ()  # the columns or arrays that are neither vectors nor ids
+    attributes: dict[str, Any] = field(default_factory=dict)  # (rows,) each, as `add` takes them
+
+
+def local_stream(path: Path) -> Any:
+    """The file's bytes, decompressed as its name says."""
+    return pa.input_stream(pa.OSFile(str(path)), COMPRESSIONS.get(path.suffix.lower()))
 
 
 def import_extra(module: str, extra: str) -> ModuleType:
@@ -43,14 +65,14 @@ def import_extra(module: str, extra: str) -> ModuleType:
 
 
 @contextmanager
-def decoding(kind: str) -> Iterator[None]:
+def decoding(kind: str, subject: str = "It") -> Iterator[None]:
     """Libraries raise errors of many types on a damaged file. Enclose only calls to them."""
     try:
         yield
     except Exception as error:
         raise ValueError(
-            f"It cannot be read as {kind} ({error}). If it is cut short or in another format, "
-            "save or download it again."
+            f"{subject} cannot be read as {kind} ({error}). If it is cut short or in another "
+            "format, save or download it again."
         ) from error
 
 
