@@ -23,7 +23,7 @@ from sid_index.kernels.memory import (
     recast,
     start_of,
 )
-from sid_index.kernels.simd import load, load_before, reinterpret, store, to_floats
+from sid_index.kernels.simd import load, load_before, reinterpret, splat, store, to_floats
 from sid_index.kernels.structs import Record, Struct, StructType
 
 Floats = NDArray[np.float32]
@@ -42,6 +42,9 @@ _STORE = StructType(
     data=BYTES,
     codebook=FLOATS,
     span=INT,
+    pieces=INT,
+    terms=INT,
+    scaled=INT,
     centroids=FLOATS,
 )
 store_at = _STORE.view
@@ -51,13 +54,17 @@ store_at = _STORE.view
 class Vectors:
     """Rows of float32, float16 or uint8, or of codes.
 
-    With a `codebook` (pieces, 256, span), byte i of a row picks piece i of the vector. With
-    `centroids` as well, the last four bytes of a row name a centroid that is added to it.
+    With a `codebook` (pieces, 256, span), byte i of a row picks an entry for piece i. The vector
+    is those entries side by side, after each run of `terms` of them is summed. If `scaled`, a
+    float32 after those bytes multiplies it. With `centroids`, the last four bytes of the row name
+    one that is then added. Any bytes in between are the host's.
     """
 
     data: NDArray[Any]
     codebook: Floats | None = None
     centroids: Floats | None = None
+    terms: int = 1
+    scaled: bool = False
 
     @classmethod
     def from_blocks(cls, blocks: Iterable[NDArray[Any]], count: int, dim: int) -> Self:
@@ -92,13 +99,13 @@ class Vectors:
         return len(self.data)
 
     def __reduce__(self) -> Any:
-        return type(self), (self.data, self.codebook, self.centroids)
+        return type(self), (self.data, self.codebook, self.centroids, self.terms, self.scaled)
 
     @cached_property
     def dim(self) -> int:
         if self.codebook is None:
             return self.data.shape[1]
-        return self.codebook.shape[0] * self.codebook.shape[2]
+        return self.codebook.shape[0] // self.terms * self.codebook.shape[2]
 
     @cached_property
     def struct(self) -> Struct:
@@ -111,6 +118,9 @@ class Vectors:
             data=self.data,
             codebook=self.codebook,
             span=0 if self.codebook is None else self.codebook.shape[2],
+            pieces=0 if self.codebook is None else len(self.codebook),
+            terms=self.terms,
+            scaled=self.scaled,
             centroids=self.centroids,
         )
 
@@ -207,16 +217,38 @@ def _widen_halves(source: Pointer, dim: int, out: Pointer) -> None:
 
 @inline
 def _look_up(vectors: Record, code: Pointer, out: Pointer) -> None:
-    span, dim = vectors.span, vectors.dim
-    for piece in range(dim // span):
-        entry = ahead(vectors.codebook, (piece * 256 + code[piece]) * span)
-        for at in range(0, span, 4):  # the next piece overwrites any excess
-            store(out, piece * span + at, load_before(entry, at, 4, span))
+    span, dim, terms = vectors.span, vectors.dim, vectors.terms
+    if terms == 1:
+        for piece in range(vectors.pieces):
+            entry = _entry(vectors, code, piece)
+            for at in range(0, span, 4):  # the next piece overwrites any excess
+                store(out, piece * span + at, load_before(entry, at, 4, span))
+    else:
+        for run in range(dim // span):
+            _sum_entries(vectors, code, run * terms, ahead(out, run * span))
+    if vectors.scaled:
+        scale = recast(ahead(code, vectors.pieces), np.float32)[0]
+        for at in range(0, dim, 16):
+            store(out, at, load(out, at, 16) * scale)
     if is_set(vectors.centroids):
         cell = recast(ahead(code, vectors.row_bytes - 4), np.int32)[0]
         centroid = ahead(vectors.centroids, cell * dim)
         for at in range(0, dim, 16):
             store(out, at, load(out, at, 16) + load_before(centroid, at, 16, dim))
+
+
+@inline
+def _entry(vectors: Record, code: Pointer, piece: int) -> Pointer:
+    return ahead(vectors.codebook, (piece * 256 + code[piece]) * vectors.span)
+
+
+@inline
+def _sum_entries(vectors: Record, code: Pointer, first: int, out: Pointer) -> None:
+    for at in range(0, vectors.span, 16):
+        summed = splat(np.float32(0), 16)
+        for piece in range(first, first + vectors.terms):
+            summed = summed + load_before(_entry(vectors, code, piece), at, 16, vectors.span)
+        store(out, at, summed)
 
 
 @kernel

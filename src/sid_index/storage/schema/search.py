@@ -15,7 +15,9 @@ from sid_index.storage.validation import check_range, check_shapes
 
 _TREE_BLOCKS = (1, 1 + FAN, 1 + FAN + FAN**2)
 
-declare(Vectors, data="data", codebook="codebook", centroids="centroids")
+declare(
+    Vectors, data="data", codebook="codebook", centroids="centroids", terms="terms", scaled="scaled"
+)
 declare(
     Graph,
     coder="coder",
@@ -45,15 +47,18 @@ def check_vectors(vectors: Vectors) -> None:
     data, codebook, centroids = vectors.data, vectors.codebook, vectors.centroids
     dtypes = ("float32", "float16", "uint8") if codebook is None else ("uint8",)
     require(data.ndim == 2 and data.dtype.name in dtypes, "its vectors are no rows of numbers")
+    require(vectors.terms >= 1, "its codes have no terms")
     check_size(len(data), vectors.dim)
     if codebook is None:
         require(centroids is None, "it has centroids but no codebook")
         return
-    pieces = data.shape[1] - 4 * (centroids is not None)
+    pieces = len(codebook)
+    needed = pieces + 4 * vectors.scaled + 4 * (centroids is not None)
+    require(needed <= data.shape[1] and pieces % vectors.terms == 0, "its codes are too short")
     check_shapes((pieces, 256, codebook.shape[-1]), codebook=codebook)
     if centroids is not None:
         check_shapes((len(centroids), vectors.dim), centroids=centroids)
-        check_range(0, len(centroids), cells=data[:, pieces:].view(np.int32))
+        check_range(0, len(centroids), cells=data[:, -4:].view(np.int32))
 
 
 def check_graph(graph: Graph, count: int) -> None:
