@@ -6,8 +6,10 @@ from dataclasses import replace
 import faiss
 import hnswlib
 import numpy as np
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
+import sid_index.storage.schema.hosts  # noqa: F401 (declares the keys of a blueprint)
 from sid_index.hosts.contents import Blueprint
 from sid_index.storage.records import decoded, encoded
 
@@ -25,6 +27,15 @@ def ids_for(rows):
 
 ROWS, QUERIES = points(700), points(40, seed=1)
 IDS = ids_for(ROWS)
+
+
+def can_make(factory):
+    """Older releases of FAISS lack some classes."""
+    try:
+        index = faiss.index_factory(DIM, factory)
+    except RuntimeError:
+        return False
+    return "RaBitQfs" not in factory or hasattr(index, "get_block_stride")
 
 
 def faiss_host(factory, metric="l2", rows=ROWS):
@@ -66,6 +77,15 @@ def through_json(contents):
     assert all(array.dtype != object for array in arrays)
     blueprint = decoded(json.loads(json.dumps(values)), Blueprint, lambda at, _: arrays[at], "")
     return replace(contents, blueprint=blueprint)
+
+
+def assert_same_answers(host, other, queries=QUERIES):
+    (distances, labels), (expected, expected_labels) = (
+        other.search(queries, 5),
+        host.search(queries, 5),
+    )
+    assert_allclose(distances, expected, rtol=1e-5, atol=1e-5)
+    assert_array_equal(labels, expected_labels)
 
 
 def floats_of(contents):

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 from functools import cache
 
@@ -9,6 +10,8 @@ from hosts.samples import (
     IDS,
     QUERIES,
     ROWS,
+    assert_same_answers,
+    can_make,
     faiss_host,
     floats_of,
     points,
@@ -56,24 +59,28 @@ HOSTS = {
     "IDMap,PCA8,IVF8,SQ4,RFlat": ("originals", 64),
     "HNSW8,SQ4,RFlat": ("originals", 64),
     "PQ4x4np,Refine(SQ8)": ("decoded", 16),
+    "NSG16": ("originals", 64),
+    "IDMap,NSG12,SQ8": ("decoded", 16),
+    "NSG16,PQ4x4np": ("decoded", 2),
+    "RQ3x4": ("decoded", 3),
+    "RQ1x3_2x4_Nfloat": ("decoded", 7),
+    "PRQ2x2x4": ("decoded", 2),
+    "IVF8,RQ2x4_Nfloat": ("decoded", 9),
+    "IVF8,PRQ2x3x3_Nfloat": ("decoded", 14),
+    "SQ4fs": ("decoded", 8),
+    "SQ6fs": ("decoded", 16),
+    "IVF8,SQ4fs": ("decoded", 12),
+    "IVF8,SQ8fs": ("decoded", 20),
 }
+HOSTS = {factory: expected for factory, expected in HOSTS.items() if can_make(factory)}
 CASES = [
     (factory, metric)
     for factory in HOSTS
     for metric in ("l2", "ip")
-    if metric == "l2" or not factory.startswith(("IMI", "HNSW8,PQ"))  # FAISS builds them for L2
+    if metric == "l2" or not factory.startswith(("IMI", "HNSW8,PQ", "NSG16,PQ"))  # L2 only
 ]
 every_host = pytest.mark.parametrize(("factory", "metric"), CASES)
 shared_host = cache(faiss_host)
-
-
-def assert_same_answers(host, other, queries=QUERIES):
-    (distances, labels), (expected, expected_labels) = (
-        other.search(queries, 5),
-        host.search(queries, 5),
-    )
-    assert_allclose(distances, expected, rtol=1e-5, atol=1e-5)
-    assert_array_equal(labels, expected_labels)
 
 
 @every_host
@@ -88,10 +95,10 @@ def test_rows_give_the_distances_that_faiss_reports(factory, metric, from_file, 
     rows = np.searchsorted(contents.labels, labels)
     assert_array_equal(contents.labels[rows], labels)
     rounded = "fs" in factory and "RFlat" not in factory  # FastScan rounds its tables to bytes
-    assert_allclose(np.take_along_axis(ours, rows, 1), distances, atol=0.4 if rounded else 1e-3)
+    assert_allclose(np.take_along_axis(ours, rows, 1), distances, atol=0.5 if rounded else 1e-3)
     assert contents.metric == metric
     assert (contents.blueprint.truth, contents.vectors.data[0].nbytes) == HOSTS[factory]
-    assert (contents.links is not None) == ("HNSW" in factory and "_HNSW" not in factory)
+    assert (contents.links is not None) == bool(re.search("(^|,)(HNSW|NSG)", factory))
 
 
 @every_host
@@ -115,6 +122,8 @@ def test_an_unchanged_host_comes_back_and_the_original_is_untouched(factory, met
 def test_new_rows_are_encoded_as_faiss_adds_them(factory, metric):
     contents = read_host(shared_host(factory, metric))
     codec, host, more = codec_for(contents.blueprint), write_host(contents), points(37, seed=2)
+    if "NSG" in factory:
+        pytest.skip("NSG takes no second add")
     if contents.blueprint.accepts_ids:
         host.add_with_ids(more, IDS[-1] + 1 + np.arange(len(more)))
     else:
@@ -190,21 +199,37 @@ def test_bytes_stored_directly_stay_bytes():
         assert_array_equal(data, rows)
 
 
-def test_lists_on_disk_are_read(tmp_path):
+@pytest.mark.parametrize("flag", ["IO_FLAG_MMAP", "IO_FLAG_MMAP_IFC"])
+@pytest.mark.parametrize("factory", ["IVF8,Flat", "IVF8,PQ4x6np", "IDMap2,HNSW5,Flat"])
+def test_a_host_that_faiss_has_mapped_is_read(factory, flag, tmp_path):
+    host = shared_host(factory, "l2")
+    mapped = faiss.read_index(str(saved(host, tmp_path)), getattr(faiss, flag, 0))
+    assert_same_answers(host, write_host(read_host(mapped)))
+
+
+def test_lists_on_disk_are_read_also_once_their_folder_has_moved(with_trial, tmp_path):
+    (tmp_path := tmp_path / "first").mkdir()
     host = faiss.index_factory(DIM, "IVF8,Flat")
     host.train(ROWS)
     lists = faiss.OnDiskInvertedLists(8, host.code_size, str(tmp_path / "lists"))
     host.replace_invlists(lists)
     host.add(ROWS)
+    assert_same_answers(host, write_host(read_host(host)))
     assert_array_equal(floats_of(read_host(saved(host, tmp_path))), ROWS)
+    moved = tmp_path.rename(tmp_path.with_name("second"))
+    assert_array_equal(floats_of(read_host(moved / "index")), ROWS)
+    (moved / "lists").unlink()
+    with pytest.raises(ValueError, match="second/lists, which cannot be opened"):
+        read_host(moved / "index")
 
 
-@pytest.mark.parametrize("factory", ["BFlat", "BHNSW8"])
+@pytest.mark.parametrize("factory", ["BFlat", "BHNSW8", "BIVF4", "BIVF4_HNSW4"])
 @pytest.mark.parametrize("mapped", [False, True])
 def test_squared_distances_of_binary_rows_are_hamming_distances(factory, mapped, tmp_path):
     rows = np.random.default_rng(0).integers(256, size=(330, 9), dtype=np.uint8)
     rows, queries = rows[:300], rows[300:]
     host = faiss.index_binary_factory(72, factory)
+    host.train(rows)
     if mapped:
         host = faiss.IndexBinaryIDMap2(host)
         host.add_with_ids(rows, IDS[:300])
@@ -219,7 +244,7 @@ def test_squared_distances_of_binary_rows_are_hamming_distances(factory, mapped,
         found = np.searchsorted(contents.labels, labels)
         assert_array_equal(np.take_along_axis(ours, found, 1), distances)
         assert_array_equal(codec.to_outside(floats_of(contents)), rows)
-        assert_array_equal(codec.encode(codec.to_stored(queries)).data, queries)
+        assert_array_equal(codec.encode(codec.to_stored(queries)).data[:, :9], queries)
         assert_same_answers(host, write_host(contents), queries)
         relinked = write_host(replace(contents, blueprint=contents.blueprint.without_graph()))
         assert (relinked.search(rows, 1)[0] == 0).mean() > 0.98
@@ -230,15 +255,16 @@ def test_squared_distances_of_binary_rows_are_hamming_distances(factory, mapped,
 @pytest.mark.parametrize(
     ("factory", "name"),
     [
-        ("NSG16", "IndexNSGFlat"),
         ("LSH", "IndexLSH"),
         ("IVF8,FlatDedup", "IndexIVFFlatDedup"),
         ("IVF8,FlatPanorama4", "Panorama"),
-        ("IDMap,RaBitQ", "IndexRaBitQ"),
+        ("IDMap,IVF8,PQ4+4", "IndexIVFPQR"),
         ("SQ8,Refine(PCA8,Flat)", "IndexPreTransform"),
     ],
 )
 def test_other_classes_are_refused_by_name(factory, name):
+    if not can_make(factory):
+        pytest.skip("this FAISS is too old")
     with pytest.raises(TypeError, match=f"{name}.*sid_index.build"):
         read_host(faiss.index_factory(DIM, factory))
 

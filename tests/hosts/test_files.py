@@ -6,7 +6,7 @@ import faiss
 import hnswlib
 import numpy as np
 import pytest
-from hosts.samples import ROWS, faiss_host, floats_of, hnswlib_host, points, saved
+from hosts.samples import ROWS, can_make, faiss_host, floats_of, hnswlib_host, points, saved
 from numpy.testing import assert_array_equal
 
 from sid_index.hosts.reading import read_host
@@ -20,7 +20,13 @@ KINDS = [
     "IVF2,PQ2x4fsr",
     "PQ2x2np,RFlat",
     "PCA2,L2norm,SQ8",
+    "NSG4",
+    "BIVF2",
+    "PRQ2x2x2_Nqint8",
+    "IVF2,RaBitQfs2",
+    "IVF2,SQ8fs",
 ]
+KINDS = [kind for kind in KINDS if kind[0] in "hB" or can_make(kind)]
 
 
 def small_host(kind):
@@ -31,14 +37,33 @@ def small_host(kind):
         host = hnswlib.BFIndex("l2", 4)
         host.init_index(len(rows))
         host.add_items(rows)
-    elif kind == "BHNSW4":
+    elif kind[0] == "B":
         host = faiss.index_binary_factory(128, kind)
+        host.train(rows.view(np.uint8))
         host.add(rows.view(np.uint8))
+    elif kind == "NSG4":
+        host = faiss.index_factory(4, kind)
+        host.build_type, host.GK, host.nsg.L = 0, 8, 8  # the usual ones need more rows
+        host.add(rows)
     else:
         host = faiss_host(kind, rows=rows)
     return host
 
 
+@pytest.fixture
+def limits_in_this_process():
+    """In place of a trial process for each of thousands of files."""
+    if not hasattr(faiss, "set_deserialization_loop_limit"):
+        pytest.skip("this FAISS has no limits of its own")
+    before = faiss.get_deserialization_vector_byte_limit(), faiss.get_deserialization_loop_limit()
+    faiss.set_deserialization_vector_byte_limit(1 << 26)
+    faiss.set_deserialization_loop_limit(1 << 16)
+    yield
+    faiss.set_deserialization_vector_byte_limit(before[0])
+    faiss.set_deserialization_loop_limit(before[1])
+
+
+@pytest.mark.usefixtures("limits_in_this_process")
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_truncated_file_is_refused(kind, tmp_path):
     whole = saved(small_host(kind), tmp_path).read_bytes()
@@ -49,6 +74,7 @@ def test_a_truncated_file_is_refused(kind, tmp_path):
             read_host(path, metric="l2")
 
 
+@pytest.mark.usefixtures("limits_in_this_process")
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_damaged_file_is_refused_or_gives_rows_that_kernels_can_trust(kind, tmp_path):
     whole = np.fromfile(saved(small_host(kind), tmp_path), np.uint8)
@@ -68,6 +94,27 @@ def test_a_damaged_file_is_refused_or_gives_rows_that_kernels_can_trust(kind, tm
         if contents.links is not None:
             assert -1 <= contents.links.min() <= contents.links.max() < len(contents.labels)
     assert 0 < refused < 300
+
+
+@pytest.mark.parametrize("count", [2**32, 2**39])
+def test_a_huge_count_is_refused_by_another_process(count, with_trial, tmp_path, monkeypatch):
+    path = saved(small_host("IDMap2,HNSW4"), tmp_path)
+    assert len(read_host(path).labels) == 30
+    whole = path.read_bytes()
+    at = whole.index(b"IHNf") + 37  # the length of the first array
+    path.write_bytes(whole[:at] + count.to_bytes(8, "little") + whole[at + 8 :])
+    monkeypatch.delattr(faiss, "read_index")
+    with pytest.raises(ValueError, match="damaged"):
+        read_host(path)
+
+
+def test_a_small_file_of_millions_of_lists_is_read(with_trial, tmp_path):
+    host, rows = faiss.index_factory(4, "IMI2x11,Flat"), points(500, dim=4)
+    coarse = faiss.downcast_index(host.quantizer)
+    faiss.copy_array_to_vector(points(2048, 1, dim=4).ravel(), coarse.pq.centroids)
+    coarse.is_trained, coarse.ntotal, host.is_trained = True, host.nlist, True
+    host.add(rows)
+    assert_array_equal(floats_of(read_host(saved(host, tmp_path))), rows)
 
 
 def test_a_link_out_of_bounds_is_refused_in_an_object_too():

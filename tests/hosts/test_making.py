@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 from sid_index.hosts.reading import make_host, read_host
 
 
-@pytest.mark.parametrize("index", ["HNSW16,Flat", "IDMap,SQ8", "IVF1,Flat", "hnswlib"])
+@pytest.mark.parametrize("index", ["HNSW16,Flat", "IDMap,SQ8", "IVF1,Flat", "NSG16", "hnswlib"])
 @pytest.mark.parametrize("metric", ["l2", "ip", "cosine"])
 @pytest.mark.parametrize("ids", [None, IDS])
 def test_a_made_host_finds_the_true_neighbours(index, metric, ids, tmp_path):
@@ -38,7 +38,8 @@ def test_a_binary_host_is_made_from_bytes():
     ("arguments", "message"),
     [
         ((ROWS, "Nonsense"), "factory string"),
-        ((ROWS, "NSG16"), "IndexNSGFlat"),
+        ((ROWS, "LSH"), "IndexLSH"),
+        ((ROWS[:50], "NSG16"), "only 50"),
         ((ROWS[:5], "IVF64,Flat"), "cannot be trained on 5"),
         ((ROWS[:0], "SQ8"), "cannot be trained"),
         ((ROWS, "HNSW8,PQ4", "ip"), "L2 only"),

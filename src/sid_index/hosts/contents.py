@@ -38,6 +38,21 @@ class Blueprint:
     graph: Arrays = field(default_factory=dict)  # the host's own, while the rows are unchanged
 
     @property
+    def is_binary(self) -> bool:
+        """Whether users pass packed bits, which are stored as zeros and ones."""
+        return self.dialect == "faiss-binary"
+
+    @property
+    def columns(self) -> int:
+        """The width of the arrays that users pass."""
+        return self.dim // 8 if self.is_binary else self.dim
+
+    @property
+    def distance(self) -> str:
+        """The metric as users know it. Hamming distance is searched as "l2"."""
+        return "hamming" if self.is_binary else self.metric
+
+    @property
     def accepts_ids(self) -> bool:
         """Whether users may choose labels, as with `add_with_ids`."""
         return not self.renumbers

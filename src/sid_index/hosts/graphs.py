@@ -23,6 +23,10 @@ class Graph:
     upper: Links  # (levels.sum(), M): levels 1 and up of the first row, then of the next
     entry: int  # -1 if there are no rows
 
+    @classmethod
+    def of_one_level(cls, links: Links, entry: int) -> Self:
+        return cls(np.zeros(len(links), np.int32), links, np.empty((0, 1), np.int32), entry)
+
     def check(self) -> None:
         """Refuse links that would lead a search out of bounds."""
         count = len(self.levels)

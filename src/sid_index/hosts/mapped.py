@@ -23,6 +23,7 @@ class MappedFile:
     """The bytes of a file. The map closes with the last array that refers to it."""
 
     def __init__(self, path: Path) -> None:
+        self.path = path
         with path.open("rb") as file:
             self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         self.data = np.frombuffer(self._map, np.uint8)

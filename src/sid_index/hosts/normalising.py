@@ -1,9 +1,10 @@
 """Scaling rows to unit length, quickly enough for one query at a time."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sid_index.kernels.compiler import kernel
-from sid_index.search.vectors import Floats
+from sid_index.search.vectors import Floats, Vectors, block_slices
 
 
 def unit_rows(rows: Floats) -> Floats:
@@ -11,6 +12,23 @@ def unit_rows(rows: Floats) -> Floats:
     units = rows.copy()
     _normalise(units)
     return units
+
+
+def is_off_unit(rows: Floats) -> NDArray[np.bool_]:
+    """Rows that are neither zero nor of unit length."""
+    lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
+    return (lengths != 0) & (np.abs(lengths - 1) > 1e-5)
+
+
+def with_unit_length(vectors: Vectors) -> Vectors:
+    """Mend, in place, the rows that a host failed to normalise since their squares underflowed."""
+    if vectors.data.dtype != np.float32:
+        return vectors
+    for part in block_slices(*vectors.data.shape):
+        block = vectors.data[part]
+        if (off := is_off_unit(block)).any():
+            block[off] = unit_rows(block[off])
+    return vectors
 
 
 @kernel

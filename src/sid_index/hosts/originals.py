@@ -23,12 +23,24 @@ def check_shape(originals: NDArray[Any], count: int, dim: int) -> None:
         )
 
 
-def check_rows(rows: Rows, given: Floats, held: Floats, best: Floats, dtype: np.dtype[Any]) -> None:
-    """Refuse rows that the host holds less faithfully than `best`, its encoding of those given."""
+def check_rows(
+    rows: Rows,
+    given: Floats,
+    held: Floats,
+    best: Floats,
+    dtype: np.dtype[Any],
+    repeatable: bool = True,
+) -> None:
+    """Refuse rows that the host holds less faithfully than `best`, its encoding of those given.
+
+    An encoder that is not `repeatable` searches for a code, and may have found a worse one before.
+    """
     # Allow for rounding, in the host's transforms and in originals kept at half precision.
     precision = 2e-3 if dtype == np.float16 else 1e-5
     slack = precision * _lengths(given) + 0.01 * np.median(_lengths(given - given[0]))
-    wrong = ~(_lengths(held - given) <= 1.02 * _lengths(best - given) + slack)
+    errors = _lengths(best - given)
+    allowed = 1.02 * errors if repeatable else 1.6 * np.maximum(errors, np.median(errors))
+    wrong = ~(_lengths(held - given) <= allowed + slack)
     if wrong.any():
         raise ValueError(
             f"Row {rows[wrong.argmax()]} of vectors= is not the vector that the index holds in "

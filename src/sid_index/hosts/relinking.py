@@ -1,13 +1,16 @@
-"""The graph of an HNSW host that is being written."""
+"""The graph of an HNSW or NSG host that is being written."""
 
 import faiss
 import numpy as np
 
+from sid_index.hosts.adding import EF_CONSTRUCTION
 from sid_index.hosts.contents import Contents, Links
 from sid_index.hosts.faiss_host.hnsw import read_graph
 from sid_index.hosts.graphs import MAX_LEVEL, Graph, upper_lists
 from sid_index.hosts.mapped import keep
 from sid_index.search.vectors import Floats
+
+_ENTRY_CANDIDATES = 4096
 
 
 def graph_for(
@@ -22,8 +25,7 @@ def graph_for(
     count = len(contents.labels)
     if contents.links is None or count == 0:
         return None
-    base = np.full((count, base_width), -1, np.int32)
-    base[:, : contents.links.shape[1]] = contents.links[:, :base_width]
+    base = _of_width(contents.links, base_width)
     raised = np.random.default_rng(0).choice(count, -(-count // upper_width), replace=False)
     raised.sort()
     sample = contents.vectors.take(raised)
@@ -33,6 +35,26 @@ def graph_for(
     upper = _all_lists(above)
     upper[upper >= 0] = raised[upper[upper >= 0]]
     return Graph(levels, base, upper, int(raised[above.entry]))
+
+
+def one_level_graph_for(contents: Contents, width: int) -> Graph:
+    """The host's own graph, or `contents.links`, or new links. The entry is a central row."""
+    if contents.blueprint.graph:
+        return Graph.unpacked(contents.blueprint.graph, width, 1)
+    vectors, links = contents.vectors, contents.links
+    if links is None:
+        rows = vectors.take(slice(None))
+        links = _graph_over(rows, contents.metric, width, EF_CONSTRUCTION, MAX_LEVEL).base
+    step = -(-len(vectors) // _ENTRY_CANDIDATES)
+    sample = vectors.take(slice(None, None, step))
+    entry = step * int(np.linalg.norm(sample - sample.mean(axis=0), axis=1).argmin())
+    return Graph.of_one_level(_of_width(links, width), entry)
+
+
+def _of_width(links: Links, width: int) -> Links:
+    fitted = np.full((len(links), width), -1, np.int32)
+    fitted[:, : links.shape[1]] = links[:, :width]
+    return fitted
 
 
 def _graph_over(rows: Floats, metric: str, width: int, effort: int, level_count: int) -> Graph:

@@ -34,4 +34,4 @@ def write(contents: Contents) -> Any:
 
 
 def codec(blueprint: Blueprint) -> Codec:
-    return BinaryCodec(blueprint) if blueprint.dialect == "faiss-binary" else FloatCodec(blueprint)
+    return BinaryCodec(blueprint) if blueprint.is_binary else FloatCodec(blueprint)

@@ -9,24 +9,35 @@ from numpy.typing import NDArray
 from sid_index.checks import as_matrix, check_finite
 from sid_index.hosts.adapter import Codec
 from sid_index.hosts.contents import Blueprint
-from sid_index.hosts.faiss_host.coding import Bits, Coding, coding_of
-from sid_index.hosts.faiss_host.empty import SKIP_SEARCH_TABLES, deserialised
+from sid_index.hosts.faiss_host.coding import coding_of
+from sid_index.hosts.faiss_host.empty import deserialised, mend
 from sid_index.hosts.faiss_host.forks import fork_safe
 from sid_index.hosts.faiss_host.parts import Parts, take_apart
+from sid_index.hosts.faiss_host.quantised import Bits, Coding
+from sid_index.hosts.faiss_host.trial import SKIP_SEARCH_TABLES
 from sid_index.hosts.normalising import unit_rows
 from sid_index.search.vectors import Floats, Vectors
 
 
+@fork_safe
 def empty_parts(blueprint: Blueprint, flags: int = 0) -> Parts:
-    binary = blueprint.dialect == "faiss-binary"
-    return take_apart(deserialised(blueprint.arrays["empty"], binary, flags))
+    parts = take_apart(deserialised(blueprint.arrays["empty"], flags))
+    mend(parts.store)
+    return parts
 
 
 @fork_safe
 def transformed(rows: Floats, transforms: list[Any]) -> Floats:
     for transform in transforms:
-        rows = transform.apply(rows) if len(rows) else np.empty((0, transform.d_out), np.float32)
+        if len(rows) == 0:
+            rows = np.empty((0, transform.d_out), np.float32)
+        else:  # FAISS's own normalisation leaves a row as it is if its squares underflow
+            rows = unit_rows(rows) if normalises(transform) else transform.apply(rows)
     return rows
+
+
+def normalises(transform: Any) -> bool:
+    return getattr(transform, "norm", None) == 2
 
 
 def as_bytes(rows: NDArray[Any], name: str) -> NDArray[np.uint8]:
@@ -44,7 +55,7 @@ class FloatCodec(Codec):
         self._parts = empty_parts(blueprint, SKIP_SEARCH_TABLES)
         self._transforms = self._parts.transforms[: blueprint.settings["transforms_applied"]]
         self._holds_codes = blueprint.settings["holds_codes"]
-        self._only_normalises = [getattr(step, "norm", None) for step in self._transforms] == [2]
+        self._only_normalises = list(map(normalises, self._transforms)) == [True]
 
     @cached_property
     def _coding(self) -> Coding:

@@ -1,7 +1,9 @@
 """Opening a FAISS file so that its rows stay on disk until they are read."""
 
+import os
 import re
-import threading
+import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,13 +11,10 @@ from typing import Any
 
 import faiss
 
-from sid_index.hosts.adapter import damaged, require
-from sid_index.hosts.faiss_host.empty import SKIP_SEARCH_TABLES
+from sid_index.hosts.adapter import damaged
+from sid_index.hosts.faiss_host import trial
 from sid_index.hosts.faiss_host.parts import reason_of
 from sid_index.hosts.mapped import MappedFile, first_bytes
-
-_LEAST_LIMIT = 1 << 26  # bytes; a small file may still need tables that it does not store
-_limits_lock = threading.Lock()
 
 
 def is_index_file(path: Path) -> bool:
@@ -25,11 +24,9 @@ def is_index_file(path: Path) -> bool:
 
 def open_index(file: MappedFile) -> Any:
     """An index whose large arrays are views of the file, which must outlive it."""
-    reader = faiss.ZeroCopyIOReader(faiss.swig_ptr(file.data), len(file.data))
-    read = faiss.read_index_binary if file.data[:2].tobytes() == b"IB" else faiss.read_index
-    with _allocations_limited(max(2 * len(file.data), _LEAST_LIMIT)):
-        index = read(reader, SKIP_SEARCH_TABLES | faiss.IO_FLAG_READ_ONLY)
-    require(reader.rp_ <= len(file.data), "it ends in the middle of an array")
+    with faults_explained():
+        _try_in_another_process(file.path)
+        index = trial.read_file(file.path, file.data)
     file.release(file.data)
     return index
 
@@ -40,19 +37,27 @@ def faults_explained() -> Iterator[None]:
     try:
         yield
     except (RuntimeError, UnicodeDecodeError) as error:
+        if missing := re.search(r"could not open (.*) in mode", str(error)):
+            raise ValueError(
+                f"The index keeps its inverted lists in {missing[1]}, which cannot be opened. "
+                "Put that file beside the index's own."
+            ) from error
         raise damaged(f"FAISS {faiss.__version__} cannot read it ({reason_of(error)})") from error
 
 
-@contextmanager
-def _allocations_limited(size: int) -> Iterator[None]:
-    """Keep a damaged count from making FAISS allocate far more than the file could fill."""
-    with _limits_lock:
-        before = faiss.get_deserialization_vector_byte_limit()
-        loops_before = faiss.get_deserialization_loop_limit()
-        faiss.set_deserialization_vector_byte_limit(min(size, before))
-        faiss.set_deserialization_loop_limit(loops_before or size // 32)
-        try:
-            yield
-        finally:
-            faiss.set_deserialization_vector_byte_limit(before)
-            faiss.set_deserialization_loop_limit(loops_before)
+def _try_in_another_process(path: Path) -> None:
+    """Raise what FAISS would. A program that embeds Python has none to start, and goes without."""
+    if not Path(sys.executable or "").name.lower().startswith("python"):
+        return
+    same_libraries = {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+    one_thread = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    done = subprocess.run(
+        [sys.executable, "-P", trial.__file__, path],
+        env=os.environ | same_libraries | one_thread,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+    )
+    if done.returncode == trial.REFUSED:
+        raise RuntimeError(done.stdout.decode(errors="replace"))
+    if done.returncode < 0:
+        raise RuntimeError(f"reading it ends a process with signal {-done.returncode}")

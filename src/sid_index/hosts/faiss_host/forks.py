@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, wraps
+from pathlib import Path
 from typing import ParamSpec, TypeVar
 
 import faiss
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
-_FIRST_PROCESS = os.getpid()
+_IMPORTING_PROCESS = os.getpid()
+_FORKED_WITHOUT_EXEC = 0x40  # among a Linux process's flags
 
 
 def fork_safe(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
@@ -17,7 +19,7 @@ def fork_safe(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _
 
     @wraps(function)
     def guarded(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
-        if os.getpid() == _FIRST_PROCESS:
+        if os.getpid() == _IMPORTING_PROCESS and not _imported_after_a_fork():
             return function(*arguments, **options)
         before = faiss.omp_get_max_threads()
         faiss.omp_set_num_threads(1)
@@ -27,3 +29,13 @@ def fork_safe(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _
             faiss.omp_set_num_threads(before)
 
     return guarded
+
+
+@cache
+def _imported_after_a_fork() -> bool:
+    """Only Linux knows, if the parent never loaded us. Elsewhere OpenMP survives a fork."""
+    try:
+        after_name = Path("/proc/self/stat").read_bytes().rpartition(b")")[2]
+    except OSError:
+        return False
+    return bool(int(after_name.split()[6]) & _FORKED_WITHOUT_EXEC)

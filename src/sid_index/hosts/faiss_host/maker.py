@@ -7,7 +7,7 @@ import faiss
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.hosts.adding import EF_CONSTRUCTION, batches
+from sid_index.hosts.adding import EF_CONSTRUCTION, batches, rows_for_host
 from sid_index.hosts.contents import Labels
 from sid_index.hosts.faiss_host.codecs import as_bytes
 from sid_index.hosts.faiss_host.forks import fork_safe
@@ -16,6 +16,7 @@ from sid_index.progress import stage
 
 _LEAST_SAMPLE = 65_536  # as many rows as FAISS's k-means uses for 8-bit codes
 _SAMPLE_PER_LIST = 64
+_LEAST_FOR_NSG = 128  # its first graph is checked on 100 rows, and crashes with fewer
 
 
 @fork_safe
@@ -26,19 +27,25 @@ def make_index(vectors: NDArray[Any], factory: str, metric: str, ids: Labels | N
     rows = as_bytes(vectors, "the vectors") if is_binary else vectors
     host = _from_factory(rows.shape[1], factory, metric, is_binary)
     parts = layers_of(host)
-    if parts.graph_index is not None:
-        parts.graph_index.hnsw.efConstruction = EF_CONSTRUCTION
+    if isinstance(parts.graph, faiss.HNSW):
+        parts.graph.efConstruction = EF_CONSTRUCTION
     if not host.is_trained:
-        _train(host, rows, parts.store.nlist if is_ivf(parts.store) else 0, factory)
+        _train(host, rows, metric, parts.store.nlist if is_ivf(parts.store) else 0, factory)
     if ids is None and parts.id_map is not None:
         ids = np.arange(len(rows), dtype=np.int64)
     elif ids is not None and parts.id_map is None and not parts.lists_hold_labels:
         host = faiss.IndexBinaryIDMap2(host) if is_binary else faiss.IndexIDMap2(host)
-    for part in batches(*rows.shape):
+    is_nsg = isinstance(parts.graph, faiss.NSG)  # which takes all of its rows in one call
+    if is_nsg and 0 < len(rows) < _LEAST_FOR_NSG:
+        raise ValueError(
+            f"FAISS cannot build {factory!r} on only {len(rows)} vectors. Choose 'HNSW16,Flat'."
+        )
+    for part in [slice(None)] if is_nsg and len(rows) else batches(*rows.shape):
+        block = rows[part] if is_binary else rows_for_host(rows[part], metric)
         if ids is None:
-            host.add(rows[part])
+            host.add(block)
         else:
-            host.add_with_ids(rows[part], ids[part])
+            host.add_with_ids(block, ids[part])
     return host
 
 
@@ -63,7 +70,7 @@ def _from_factory(columns: int, factory: str, metric: str, is_binary: bool) -> A
     return host
 
 
-def _train(host: Any, vectors: NDArray[Any], lists: int, factory: str) -> None:
+def _train(host: Any, vectors: NDArray[Any], metric: str, lists: int, factory: str) -> None:
     size = min(len(vectors), max(_LEAST_SAMPLE, _SAMPLE_PER_LIST * lists))
     sample = np.sort(np.random.default_rng(0).choice(len(vectors), size, replace=False))
     advice = "Give more vectors, or choose an index that needs no training, such as 'HNSW16,Flat'."
@@ -71,7 +78,7 @@ def _train(host: Any, vectors: NDArray[Any], lists: int, factory: str) -> None:
         raise ValueError(f"{factory!r} cannot be trained on no vectors. {advice}")
     try:
         with stage("Training the host"):
-            host.train(vectors[sample])
+            host.train(rows_for_host(vectors[sample], metric))
     except RuntimeError as error:
         raise ValueError(
             f"{factory!r} cannot be trained on {size:,} vectors ({reason_of(error)}). {advice}"

@@ -11,11 +11,21 @@ from sid_index.hosts.adapter import require
 # Exact names, since subclasses such as the Panorama indexes lay out their rows differently.
 _ID_MAPS = {"IndexIDMap", "IndexIDMap2", "IndexBinaryIDMap", "IndexBinaryIDMap2"}
 _REFINERS = {"IndexRefine", "IndexRefineFlat"}
-_GRAPHS = {"IndexHNSWFlat", "IndexHNSWSQ", "IndexHNSWPQ", "IndexBinaryHNSW"}
+_GRAPHS = {
+    *("IndexHNSWFlat", "IndexHNSWSQ", "IndexHNSWPQ", "IndexHNSWRaBitQ", "IndexBinaryHNSW"),
+    *("IndexNSGFlat", "IndexNSGSQ", "IndexNSGPQ"),
+}
+_QUANTISERS = (
+    *("PQ", "RaBitQ", "ResidualQuantizer", "LocalSearchQuantizer"),
+    *("ProductResidualQuantizer", "ProductLocalSearchQuantizer"),
+)
+_CODES = (
+    *("Flat", "ScalarQuantizer", "SQFastScan"),
+    *(name + layout for name in _QUANTISERS for layout in ("", "FastScan")),
+)
 _STORES = {
-    *("IndexFlat", "IndexFlatL2", "IndexFlatIP", "IndexBinaryFlat"),
-    *("IndexScalarQuantizer", "IndexPQ", "IndexPQFastScan"),
-    *("IndexIVFFlat", "IndexIVFScalarQuantizer", "IndexIVFPQ", "IndexIVFPQFastScan"),
+    *("IndexFlatL2", "IndexFlatIP", "IndexBinaryFlat", "IndexBinaryIVF"),
+    *(prefix + codes for prefix in ("Index", "IndexIVF") for codes in _CODES),
 }
 METRICS = {faiss.METRIC_L2: "l2", faiss.METRIC_INNER_PRODUCT: "ip"}
 
@@ -30,7 +40,7 @@ class Parts:
     transforms: list[Any] = field(default_factory=list)  # that every row passes through
     refine_store: Any = None
     base_transforms: list[Any] = field(default_factory=list)  # that the refine store never sees
-    graph_index: Any = None
+    graph_index: Any = None  # an HNSW or NSG index, whose storage is the store
 
     @property
     def store(self) -> Any:
@@ -40,6 +50,11 @@ class Parts:
     def best_store(self) -> Any:
         """The store whose distances the host returns."""
         return self.store if self.refine_store is None else self.refine_store
+
+    @property
+    def graph(self) -> Any:
+        """FAISS's HNSW or NSG object, if there is one."""
+        return getattr(self.graph_index, "hnsw", None) or getattr(self.graph_index, "nsg", None)
 
     @property
     def is_binary(self) -> bool:
@@ -97,13 +112,23 @@ def reason_of(error: Exception) -> str:
 
 
 def is_ivf(index: Any) -> bool:
-    return isinstance(index, faiss.IndexIVF)
+    return isinstance(index, faiss.IndexIVF | faiss.IndexBinaryIVF)
 
 
-def _unsupported(what: str) -> TypeError:
+def is_fast_scan(index: Any) -> bool:
+    return isinstance(index, faiss.IndexFastScan | faiss.IndexIVFFastScan)
+
+
+def quantiser_of(store: Any) -> Any:
+    """What makes the store's codes; None if it holds floats or bits."""
+    names = (name for name in ("pq", "sq", "aq", "rabitq") if hasattr(store, name))
+    return getattr(store, next(names, ""), None)
+
+
+def unsupported(what: str) -> TypeError:
     return TypeError(
-        f"FAISS's {what} is not supported. Pass the original vectors to sid_index.build, or use "
-        "a Flat, HNSW, IVF, PQ or scalar-quantiser index on the CPU."
+        f"FAISS's {what} is not supported. Pass the original vectors to sid_index.build, with "
+        "the default index or another on the CPU: Flat, HNSW, NSG or IVF, perhaps quantised."
     )
 
 
@@ -111,6 +136,8 @@ def _enter(layer: Any, parts: Parts) -> Any:
     """Note what the layer adds, and return the index inside it, if any."""
     name, refined = name_of(layer), parts.refine_store is not None
     if name in _STORES:
+        if name.endswith("RaBitQFastScan") and not hasattr(layer, "get_block_stride"):
+            raise unsupported(f"{name} of version {faiss.__version__}")  # it has another layout
         return None
     if name in _GRAPHS:
         parts.graph_index = layer
@@ -126,13 +153,13 @@ def _enter(layer: Any, parts: Parts) -> Any:
     if name in _REFINERS and not refined:
         parts.refine_store = _plain_store(layer.refine_index, name)
         return downcast(layer.base_index)
-    raise _unsupported(" > ".join(map(name_of, parts.layers)))
+    raise unsupported(" > ".join(map(name_of, parts.layers)))
 
 
 def _plain_store(index: Any, owner: str) -> Any:
     store = downcast(index)
     if name_of(store) not in _STORES or is_ivf(store):
-        raise _unsupported(f"{owner} with its rows in an {name_of(store)}")
+        raise unsupported(f"{owner} with its rows in an {name_of(store)}")
     return store
 
 

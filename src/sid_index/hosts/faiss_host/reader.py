@@ -11,15 +11,16 @@ from sid_index.checks import check_size
 from sid_index.hosts import originals
 from sid_index.hosts.adapter import check_metric, require
 from sid_index.hosts.contents import Blueprint, Contents, Labels
+from sid_index.hosts.faiss_host import hnsw, nsg
 from sid_index.hosts.faiss_host.buffers import view
-from sid_index.hosts.faiss_host.codecs import FloatCodec, transformed
+from sid_index.hosts.faiss_host.codecs import FloatCodec, normalises, transformed
 from sid_index.hosts.faiss_host.coding import coding_of
 from sid_index.hosts.faiss_host.empty import serialised_empty
-from sid_index.hosts.faiss_host.hnsw import list_widths, read_graph
 from sid_index.hosts.faiss_host.parts import Parts, is_ivf, name_of, take_apart
 from sid_index.hosts.faiss_host.stores import check_store, code_blocks, list_ids
 from sid_index.hosts.faiss_host.tuning import read_tuning
 from sid_index.hosts.mapped import Release
+from sid_index.hosts.normalising import unit_rows, with_unit_length
 from sid_index.search.vectors import Rows, Vectors
 
 _STRIPS = 8
@@ -31,17 +32,22 @@ def read_index(
     parts = take_apart(root)
     _check(parts, metric, given)
     blueprint = _blueprint(parts, given is not None)
-    labels, order = _labels(parts, release)
+    labels, order = labels_of(parts, release)
     links = None
     if parts.graph_index is not None:
-        graph = read_graph(parts.graph_index.hnsw, root.ntotal, release)
+        if isinstance(parts.graph, faiss.NSG):
+            graph = nsg.read_graph(parts.graph, root.ntotal)
+        else:
+            graph = hnsw.read_graph(parts.graph, root.ntotal, release)
         links, blueprint = graph.base, replace(blueprint, graph=graph.packed())
     if given is None:
         vectors = _stored_rows(parts.best_store, order, release)
+        if _ends_by_normalising(parts) and blueprint.truth != "decoded":
+            vectors = with_unit_length(vectors)
     else:
         vectors = originals.adopted(given, FloatCodec(blueprint).to_stored)
         later = parts.transforms[blueprint.settings["transforms_applied"] :]
-        _check_originals(vectors, given.dtype, later, parts.best_store, order, release)
+        _check_originals(vectors, given.dtype, later, parts, order, release)
     return Contents(vectors, parts.metric, labels, None, links, blueprint)
 
 
@@ -68,16 +74,21 @@ def _through_normalisation(parts: Parts) -> int:
     return max((at + 1 for at, found in enumerate(normalises) if found), default=0)
 
 
+def _ends_by_normalising(parts: Parts) -> bool:
+    return bool(parts.transforms) and normalises(parts.transforms[-1])
+
+
 def _blueprint(parts: Parts, has_originals: bool) -> Blueprint:
     applied = _through_normalisation(parts) if has_originals else len(parts.transforms)
     settings = read_tuning(parts) | {
         "class": name_of(parts.layers[0]),
         "metric_type": parts.root.metric_type,
+        "metric_arg": getattr(parts.root, "metric_arg", 0.0),
         "transforms_applied": applied,
         "holds_codes": not has_originals,
     }
-    if parts.graph_index is not None:
-        settings["M"] = list_widths(parts.graph_index.hnsw)[1]
+    if isinstance(parts.graph, faiss.HNSW):
+        settings["M"] = hnsw.list_widths(parts.graph)[1]
     if is_ivf(parts.store):
         settings |= {"nlist": parts.store.nlist, "direct_map": parts.store.direct_map.type}
     if not has_originals and not coding_of(parts.best_store).is_lossless:
@@ -100,7 +111,7 @@ def _blueprint(parts: Parts, has_originals: bool) -> Blueprint:
     )
 
 
-def _labels(parts: Parts, release: Release) -> tuple[Labels, Rows | None]:
+def labels_of(parts: Parts, release: Release) -> tuple[Labels, Rows | None]:
     """The label of each row; and its place in the best store, unless that is the row's number."""
     count, order = parts.root.ntotal, None
     labels = np.arange(count, dtype=np.int64)
@@ -132,15 +143,19 @@ def _check_originals(
     vectors: Vectors,
     dtype: np.dtype[Any],
     transforms: list[Any],
-    store: Any,
+    parts: Parts,
     order: Rows | None,
     release: Release,
 ) -> None:
+    store, normalised = parts.best_store, _ends_by_normalising(parts)
     coding, start = coding_of(store), 0
     row_at = np.arange(len(vectors)) if order is None else np.argsort(order)
     for codes, cells in code_blocks(store, release):
         rows = row_at[start : start + len(codes)]
         given = transformed(vectors.take(rows), transforms)
         best = coding.decode(coding.compress(given, cells), cells)
-        originals.check_rows(rows, given, coding.decode(codes, cells), best, dtype)
+        held = coding.decode(codes, cells)
+        if normalised and coding.is_lossless:
+            held = unit_rows(held)
+        originals.check_rows(rows, given, held, best, dtype, coding.is_repeatable)
         start += len(codes)

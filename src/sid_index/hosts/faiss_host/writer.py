@@ -7,14 +7,16 @@ import numpy as np
 
 from sid_index.hosts.adding import batches
 from sid_index.hosts.contents import Contents, Labels
+from sid_index.hosts.faiss_host import nsg
 from sid_index.hosts.faiss_host.buffers import resized
 from sid_index.hosts.faiss_host.codecs import empty_parts, transformed
-from sid_index.hosts.faiss_host.coding import Bits, Tabled, coding_of
+from sid_index.hosts.faiss_host.coding import coding_of
 from sid_index.hosts.faiss_host.hnsw import highest_level, list_widths, write_graph
 from sid_index.hosts.faiss_host.parts import Parts, is_ivf
+from sid_index.hosts.faiss_host.quantised import Bits, Kept
 from sid_index.hosts.faiss_host.stores import put_codes
 from sid_index.hosts.faiss_host.tuning import write_tuning
-from sid_index.hosts.relinking import graph_for
+from sid_index.hosts.relinking import graph_for, one_level_graph_for
 from sid_index.search.vectors import Vectors
 
 
@@ -30,12 +32,16 @@ def write_index(contents: Contents) -> Any:
     for layer in parts.layers:
         layer.ntotal = count
     if parts.id_map is not None:
-        resized(parts.id_map.id_map, count, np.int64)[:] = contents.labels
-        if hasattr(parts.id_map, "construct_rev_map"):
-            parts.id_map.construct_rev_map()
+        put_ids(parts.id_map, contents.labels)
     if is_ivf(parts.store):
         _restore_direct_map(parts.store, contents.blueprint.settings["direct_map"], ids)
     return parts.root
+
+
+def put_ids(id_map: Any, labels: Labels) -> None:
+    resized(id_map.id_map, len(labels), np.int64)[:] = labels
+    if hasattr(id_map, "construct_rev_map"):
+        id_map.construct_rev_map()
 
 
 def _fill_stores(parts: Parts, contents: Contents, ids: Labels) -> None:
@@ -45,21 +51,22 @@ def _fill_stores(parts: Parts, contents: Contents, ids: Labels) -> None:
     if parts.refine_store is not None:
         _fill(parts.refine_store, vectors, holds_codes, transforms, ids)
         transforms, holds_codes = transforms + parts.base_transforms, False
-    if parts.graph_index is not None:
-        hnsw = parts.graph_index.hnsw
+    if isinstance(hnsw := parts.graph, faiss.HNSW):
         graph = graph_for(contents, *list_widths(hnsw), hnsw.efConstruction, highest_level(hnsw))
         if graph is None:
             _add(parts.graph_index, vectors, transforms, ids)
             return
         write_graph(hnsw, graph)
     _fill(parts.store, vectors, holds_codes, transforms, ids)
+    if isinstance(parts.graph, faiss.NSG):
+        nsg.write_graph(parts.graph_index, one_level_graph_for(contents, parts.graph.R))
 
 
 def _fill(
     store: Any, vectors: Vectors, holds_codes: bool, transforms: list[Any], ids: Labels
 ) -> None:
     coding = coding_of(store)
-    if holds_codes and isinstance(coding, Tabled):
+    if holds_codes and isinstance(coding, Kept):
         put_codes(store, *coding.codes_of(vectors), ids)
     else:
         _add(store, vectors, transforms, ids)
@@ -69,14 +76,17 @@ def _add(index: Any, vectors: Vectors, transforms: list[Any], ids: Labels) -> No
     for part in batches(len(vectors), vectors.dim):
         rows = transformed(vectors.take(part), transforms)
         if isinstance(index, faiss.IndexBinary):
-            index.add(Bits(index.d).compute_codes(rows))
-        elif is_ivf(index):
+            rows = Bits(index.d).compute_codes(rows)
+        if is_ivf(index):
             index.add_with_ids(rows, ids[part])
         else:
             index.add(rows)
 
 
 def _restore_direct_map(store: Any, kind: int, ids: Labels) -> None:
-    if kind == faiss.DirectMap.Array and not np.array_equal(np.sort(ids), np.arange(len(ids))):
-        kind = faiss.DirectMap.Hashtable  # an array has no place for other ids
+    numbered = np.array_equal(np.sort(ids), np.arange(len(ids)))
+    needs_one = getattr(store, "lo_codes_invlists", None) is not None  # to rerank
+    if needs_one or (kind == faiss.DirectMap.Array and not numbered):
+        kind = faiss.DirectMap.Hashtable
+    store.set_direct_map_type(faiss.DirectMap.NoMap)  # only a change of type fills it
     store.set_direct_map_type(kind)

@@ -16,9 +16,11 @@ from sid_index.hosts.contents import Blueprint, Contents
 from sid_index.hosts.hnswlib_host import files, objects
 from sid_index.hosts.hnswlib_host.records import Records
 from sid_index.hosts.mapped import streamed
-from sid_index.hosts.normalising import unit_rows
+from sid_index.hosts.normalising import is_off_unit, unit_rows
 from sid_index.hosts.relinking import graph_for
 from sid_index.search.vectors import Floats, Rows, Vectors
+
+_SAMPLE = 200
 
 
 class _CosineCodec(Codec):
@@ -44,6 +46,8 @@ def read(source: Any, metric: str | None, vectors: NDArray[Any] | None) -> Conte
                 f"{source} is an hnswlib file, which does not record its metric. Give the one "
                 "that it was built with: metric='l2', 'ip' or 'cosine'."
             )
+        if metric == "cosine":
+            _check_unit_length(records)
         return _contents(records, metric, None, vectors)
     space = objects.space_of(source)
     check_metric(metric, space)
@@ -92,20 +96,22 @@ def _blueprint(records: Records, metric: str, threads: int | None) -> Blueprint:
 
 
 def _blocks(records: Records, metric: str) -> Iterator[Floats]:
-    for part, block in streamed(records.words, records.release):
+    for _, block in streamed(records.words, records.release):
         rows = np.ascontiguousarray(records.vectors_in(block))
+        if metric == "cosine" and (off := is_off_unit(rows)).any():
+            rows = np.where(off[:, None], unit_rows(rows), rows)
         yield rows
-        if metric == "cosine":  # only now, so that the reader has refused NaN in its own words
-            _check_unit_length(rows, part.start)
 
 
-def _check_unit_length(rows: Floats, first_row: int) -> None:
-    lengths = np.linalg.norm(rows, axis=1)
-    wrong = (lengths != 0) & (np.abs(lengths - 1) > 1e-2)
-    if wrong.any():
+def _check_unit_length(records: Records) -> None:
+    """A few rows may differ: hnswlib gets the length wrong if a row's squares underflow."""
+    sample = records.vectors_in(records.words[:: max(1, len(records.words) // _SAMPLE)])
+    lengths = np.linalg.norm(sample.astype(np.float64), axis=1)
+    wrong = np.abs(lengths[lengths > 0] - 1) > 1e-2
+    if 2 * wrong.sum() > len(wrong):
         raise ValueError(
-            f"Row {first_row + wrong.argmax()} has length {lengths[wrong.argmax()]:g}, so the "
-            "index was not built for 'cosine', which stores unit vectors. Use 'l2' or 'ip'."
+            f"Its rows have lengths around {np.median(lengths):g}, so the index was not built for "
+            "'cosine', which stores unit vectors. Use 'l2' or 'ip'."
         )
 
 
@@ -114,6 +120,6 @@ def _matching(given: NDArray[Any], records: Records, place: Rows, coder: Codec) 
     originals.check_shape(given, len(place), records.dim)
     vectors = originals.adopted(given, coder.to_stored)
     for part, block in streamed(records.words, records.release):
-        rows = vectors.take(place[part])
-        originals.check_rows(place[part], rows, records.vectors_in(block), rows, given.dtype)
+        rows, held = vectors.take(place[part]), coder.mapped(records.vectors_in(block).copy())
+        originals.check_rows(place[part], rows, held, rows, given.dtype)
     return vectors

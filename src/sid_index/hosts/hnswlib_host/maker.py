@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.hosts.adding import EF_CONSTRUCTION, batches
+from sid_index.hosts.adding import EF_CONSTRUCTION, batches, rows_for_host
 from sid_index.hosts.contents import Labels
 from sid_index.hosts.hnswlib_host.objects import library
 from sid_index.kernels.threads import thread_count
@@ -23,5 +23,5 @@ def make_index(vectors: NDArray[Any], metric: str, ids: Labels | None) -> Any:
     host.init_index(len(vectors), M=16, ef_construction=EF_CONSTRUCTION)
     host.set_num_threads(thread_count())
     for part in batches(*vectors.shape):
-        host.add_items(vectors[part], labels[part])
+        host.add_items(rows_for_host(vectors[part], metric), labels[part])
     return host

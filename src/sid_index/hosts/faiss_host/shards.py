@@ -1,0 +1,182 @@
+"""The adapter for FAISS's IndexShards: several indexes that answer as one, perhaps under an ID map.
+
+Its blueprint holds those of the shards, with each shard's number before the names of its arrays.
+"""
+
+from dataclasses import fields, replace
+from typing import Any
+
+import faiss
+import numpy as np
+from numpy.typing import NDArray
+
+from sid_index.hosts import originals
+from sid_index.hosts.adapter import Codec
+from sid_index.hosts.contents import Arrays, Blueprint, Contents, Labels
+from sid_index.hosts.faiss_host import adapter as faiss_adapter
+from sid_index.hosts.faiss_host.buffers import view
+from sid_index.hosts.faiss_host.parts import downcast, name_of, take_apart
+from sid_index.hosts.faiss_host.reader import labels_of
+from sid_index.hosts.faiss_host.tuning import TUNING
+from sid_index.hosts.faiss_host.writer import put_ids
+from sid_index.hosts.mapped import keep
+from sid_index.search.vectors import Rows, Vectors
+
+_SHARDS = ("IndexShards", "IndexBinaryShards")
+_PLAIN_FIELDS = [each.name for each in fields(Blueprint) if each.name not in ("arrays", "graph")]
+
+
+def recognises(source: Any) -> bool:
+    return issubclass(type(source), faiss.Index | faiss.IndexBinary) and _find(source) is not None
+
+
+def read(source: Any, metric: str | None, vectors: NDArray[Any] | None) -> Contents:
+    whole = _find(source)
+    hosts = [downcast(whole.at(place)) for place in range(whole.count())]
+    labels, homes = _labels_and_homes(hosts, whole.successive_ids)
+    if vectors is not None:
+        originals.check_shape(vectors, len(labels), whole.d)
+    rows = [np.flatnonzero(homes == place) for place in range(len(hosts))]
+    shards = [
+        faiss_adapter.read(host, metric, None if vectors is None else _picked(vectors, own))
+        for host, own in zip(hosts, rows, strict=True)
+    ]
+    blueprint = _blueprint(downcast(source), [shard.blueprint for shard in shards], homes)
+    if hasattr(downcast(source), "id_map"):
+        labels = view(downcast(source).id_map, len(labels), np.int64, "ids")[labels]
+    if vectors is None:
+        held = _joined(shards, np.argsort(np.concatenate(rows)), blueprint.settings["alike"])
+    else:
+        held = originals.adopted(vectors, codec(blueprint).to_stored)
+    return Contents(held, blueprint.metric, labels, None, None, blueprint)
+
+
+def write(contents: Contents) -> Any:
+    """Rows go back to their own shards, or after a change are shared out evenly."""
+    blueprint, count = contents.blueprint, len(contents.labels)
+    shards = _blueprints_in(blueprint)
+    homes = blueprint.graph.get("homes", np.arange(count) * len(shards) // max(count, 1))
+    kind = faiss.IndexBinaryShards if blueprint.is_binary else faiss.IndexShards
+    whole = root = kind(blueprint.dim, False, shards[0].renumbers)
+    whole.metric_type, labels = shards[0].settings["metric_type"], contents.labels
+    if (name := blueprint.settings["class"]) not in _SHARDS:  # it accepts only an empty index
+        root, labels = getattr(faiss, name)(whole), np.arange(count)
+    for place, shard in enumerate(shards):
+        rows = np.flatnonzero(homes == place)
+        part = Contents(
+            contents.vectors.subset(rows), shard.metric, labels[rows], None, None, shard
+        )
+        whole.add_shard(host := faiss_adapter.write(part))
+        whole.referenced_objects = [*getattr(whole, "referenced_objects", []), host]
+    if root is not whole:
+        root.ntotal, root.is_trained = count, True
+        put_ids(root, contents.labels)
+    return root
+
+
+def codec(blueprint: Blueprint) -> Codec:
+    return faiss_adapter.codec(_blueprints_in(blueprint)[0])
+
+
+def _find(source: Any) -> Any:
+    index = downcast(source)
+    if hasattr(index, "id_map"):
+        index = downcast(index.index)
+    return index if name_of(index) in _SHARDS else None
+
+
+def _labels_and_homes(hosts: list[Any], successive: bool) -> tuple[Labels, Rows]:
+    """The id that a search gives for each row, and the row's shard."""
+    if not hosts:
+        raise ValueError("The IndexShards has no shards. Call add_shard first.")
+    parts = [take_apart(host) for host in hosts]
+    own = [labels_of(each, keep)[0] for each in parts]
+    sizes = np.array([len(each) for each in own])
+    by_row = [each.id_map is None and not each.lists_hold_labels for each in parts]
+    if any(by_row) and not (all(by_row) and (successive or len(hosts) == 1)):
+        raise ValueError(
+            "Some shards number their rows from 0, so the IndexShards can give one id to several "
+            "vectors. Set successive_ids and use one kind of shard, or give each an ID map."
+        )
+    homes = np.repeat(np.arange(len(hosts), dtype=np.int32), sizes)
+    labels = np.concatenate(own) + successive * (sizes.cumsum() - sizes)[homes]
+    if not all(each.lists_hold_labels for each in parts):
+        return labels, homes
+    order = np.argsort(labels, kind="stable")  # as for a single IVF index
+    return labels[order], homes[order]
+
+
+def _picked(vectors: NDArray[Any], rows: Rows) -> NDArray[Any]:
+    """A slice where one will do, which leaves a memory map in place."""
+    is_run = len(rows) and rows[-1] - rows[0] == len(rows) - 1
+    return vectors[rows[0] : rows[-1] + 1] if is_run else vectors[rows]
+
+
+def _blueprint(root: Any, shards: list[Blueprint], homes: Rows) -> Blueprint:
+    first = shards[0]
+    alike = all(np.array_equal(each.arrays["empty"], first.arrays["empty"]) for each in shards)
+    if not alike:
+        _check_one_space(shards)
+        shards = [each.with_settings(holds_codes=False) for each in shards]
+    common = {
+        name: value
+        for name, value in first.settings.items()
+        if name in TUNING and all(each.settings.get(name) == value for each in shards)
+    }
+    settings = common | {
+        "class": name_of(root),
+        "alike": alike,
+        "shards": [{name: getattr(each, name) for name in _PLAIN_FIELDS} for each in shards],
+    }
+    mapped = hasattr(root, "id_map")
+    return replace(
+        first,
+        adapter="faiss-shards",
+        description=f"FAISS {name_of(root)} of {len(shards)} shards, such as {first.description}",
+        truth="decoded" if any(each.truth == "decoded" for each in shards) else first.truth,
+        renumbers=first.renumbers and not mapped,
+        requires_ids=first.requires_ids or mapped,
+        settings=settings,
+        arrays=_numbered([each.arrays for each in shards]),
+        graph=_numbered([each.graph for each in shards]) | {"homes": homes},
+    )
+
+
+def _check_one_space(shards: list[Blueprint]) -> None:
+    """Shards that were trained apart can be held as one only if their vectors are comparable."""
+    probe = np.ones((1, shards[0].columns), np.uint8)
+    images = [faiss_adapter.codec(each).to_stored(probe) for each in shards]
+    if not all(np.array_equal(image, images[0]) for image in images):
+        raise ValueError(
+            "The shards transform their vectors differently, so their distances cannot be "
+            "compared. Pass the original vectors to sid_index.build."
+        )
+
+
+def _joined(shards: list[Contents], order: Rows, alike: bool) -> Vectors:
+    """Codes if all shards have one quantiser, and otherwise decoded rows."""
+    if alike:
+        joined = shards[0].vectors
+        for shard in shards[1:]:
+            joined = joined.followed_by(shard.vectors)
+        return joined.subset(order)
+    blocks = (block for shard in shards for block in shard.vectors.blocks())
+    return Vectors.from_blocks(blocks, len(order), shards[0].vectors.dim).subset(order)
+
+
+def _numbered(groups: list[Arrays]) -> dict[str, NDArray[Any]]:
+    return {f"{at}/{name}": each for at, group in enumerate(groups) for name, each in group.items()}
+
+
+def _blueprints_in(blueprint: Blueprint) -> list[Blueprint]:
+    def own(arrays: Arrays, place: int) -> Arrays:
+        names = (name for name in arrays if name.startswith(f"{place}/"))
+        return {name.partition("/")[2]: arrays[name] for name in names}
+
+    tuning = {name: value for name, value in blueprint.settings.items() if name in TUNING}
+    return [
+        Blueprint(
+            **plain, arrays=own(blueprint.arrays, place), graph=own(blueprint.graph, place)
+        ).with_settings(**tuning)
+        for place, plain in enumerate(blueprint.settings["shards"])
+    ]
