@@ -25,7 +25,7 @@ from sid_index.hosts.reading import codec_for, read_host, write_host
 
 RABITQ = [
     *("RaBitQ", "RaBitQ3", "RaBitQfs", "RaBitQfs4_64", "HNSW8,RaBitQ2"),
-    *("IVF8,RaBitQ", "IVF8,RaBitQ8", "IVF8,RaBitQfs", "IVF8,RaBitQfs5"),
+    *("IVF8,RaBitQ", "IVF8,RaBitQ9", "IVF8,RaBitQfs", "IVF8,RaBitQfs5"),
 ]
 ADDITIVE = [
     *("LSQ2x4_Nqint8", "PLSQ2x2x3_Ncqint4", "IVF8,LSQ2x3"),

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sid_index.checks import check_finite
 from sid_index.hosts.adapter import require
 from sid_index.hosts.faiss_host.buffers import view
-from sid_index.hosts.faiss_host.quantised import Kept
+from sid_index.hosts.faiss_host.quantised import Kept, Opaque
 from sid_index.hosts.faiss_host.stores import Cells, Codes
 from sid_index.search.vectors import Floats
 
@@ -19,6 +19,10 @@ def widest_field(quantiser: Any) -> int:
     bits = faiss.vector_to_array(quantiser.nbits)
     require(len(bits) == quantiser.M > 0 and bits.min() > 0, "its quantiser has no bits")
     return int(bits.max())
+
+
+class WideAdditive(Opaque):
+    is_repeatable = False
 
 
 class Additive(Kept):
@@ -45,7 +49,9 @@ class Additive(Kept):
         norm_bits = store.aq.norm_bits
         require(0 <= norm_bits <= 32, f"its norms have {norm_bits} bits")
         norm = [min(8, norm_bits - at) for at in range(0, norm_bits, 8)]
-        self._widths = np.int32([*self._bits.reshape(-1, self._merged).sum(axis=1), *norm])
+        self._widths = np.array(
+            [*self._bits.reshape(-1, self._merged).sum(axis=1), *norm], np.int32
+        )
         self.row_bytes = len(self._widths)
 
     @cached_property

@@ -5,10 +5,10 @@ from typing import Any
 import faiss
 
 from sid_index.hosts.adapter import require
-from sid_index.hosts.faiss_host.additive import Additive, widest_field
+from sid_index.hosts.faiss_host.additive import Additive, WideAdditive, widest_field
 from sid_index.hosts.faiss_host.parts import is_fast_scan, is_ivf, name_of, unsupported
 from sid_index.hosts.faiss_host.quantised import Bits, Coding, Halves, Opaque, Quantised, Tabled
-from sid_index.hosts.faiss_host.rabitq import RaBitQ, bits_of
+from sid_index.hosts.faiss_host.rabitq import RaBitQ
 from sid_index.hosts.faiss_host.stores import code_size_of
 
 _SQ = faiss.ScalarQuantizer
@@ -41,9 +41,9 @@ def _choose(store: Any) -> Coding:
         require(pq.nbits > 0, "its quantiser has no bits")
         return Tabled(store, pq, pq.M, pq.nbits) if pq.nbits <= 8 else Opaque(store, pq)
     if hasattr(store, "aq"):
-        return Additive(store) if widest_field(store.aq) <= 8 else Opaque(store, store.aq)
+        return Additive(store) if widest_field(store.aq) <= 8 else WideAdditive(store, store.aq)
     if hasattr(store, "rabitq"):
-        return RaBitQ(store) if bits_of(store) <= 8 else Opaque(store, store.rabitq)
+        return RaBitQ(store)
     return _choose_scalar(store, store.sq) if hasattr(store, "sq") else Coding(store)
 
 

@@ -57,7 +57,7 @@ def _emptied(index: Any, loans: ExitStack) -> Any:
     elif hasattr(index, "index"):
         empty = type(index)(_emptied(index.index, loans))
     else:
-        empty = type(index).__new__(type(index))
+        empty = object.__new__(type(index))
         with suppress(IndexError):  # once it has run, a wrapper looks for arguments to keep alive
             empty.__init__()
     loans.callback(_return_pointers, empty)

@@ -24,10 +24,16 @@ class Coding:
     """Codes that are float32 already. The other codings build on this one."""
 
     is_lossless = True
+    is_readable = True  # whether `gather` can hold the codes
     is_repeatable = True  # whether a vector always gets the same code
 
     def __init__(self, store: Any) -> None:
         self.store = store
+
+    @property
+    def held_bytes(self) -> int:
+        """The most that a row takes after `gather`."""
+        return 4 * self.store.d
 
     def decode(self, codes: Codes, cells: Cells) -> Floats:
         return codes.view(np.float32)
@@ -93,14 +99,18 @@ class Quantised(Coding):
     def cells_of(self, rows: Floats) -> Cells:
         if not is_ivf(self.store) or len(rows) == 0:
             return super().cells_of(rows)
-        if isinstance(self.quantiser, Bits):
-            rows = self.quantiser.compute_codes(rows)
-        cells = self.store.quantizer.search(rows, 1)[1][:, 0]
+        is_binary = isinstance(self.quantiser, Bits)
+        points = self.quantiser.compute_codes(rows) if is_binary else rows
+        cells = self.store.quantizer.search(points, 1)[1][:, 0]
         require(cells.min() >= 0, "its coarse quantiser finds no list for a row")
         return cells.astype(np.int32)
 
 
 class Halves(Quantised):
+    @property
+    def held_bytes(self) -> int:
+        return 2 * self.store.d
+
     def gather(self, blocks: Blocks, count: int) -> Vectors:
         halves = (codes.view(np.float16) for codes, _ in blocks)
         return Vectors.view_of(stacked(halves, (count, self.store.d), np.float16))
@@ -108,6 +118,8 @@ class Halves(Quantised):
 
 class Opaque(Quantised):
     """Codes that no codebook of bytes expresses, and that would grow too much if decoded."""
+
+    is_readable = False
 
     def gather(self, blocks: Blocks, count: int) -> Vectors:
         if isinstance(self.quantiser, _SQ):
@@ -127,6 +139,10 @@ class Kept(Quantised):
     codebook: Floats
     row_bytes: int  # without the cell
 
+    @property
+    def held_bytes(self) -> int:
+        return self.row_bytes + 4 * self._has_cells
+
     def rows_of(self, codes: Codes) -> Codes:
         """The store's codes in the form that `Vectors` reads."""
         raise NotImplementedError
@@ -137,7 +153,7 @@ class Kept(Quantised):
 
     def gather(self, blocks: Blocks, count: int) -> Vectors:
         centroids = self.centroids if self._has_cells else None
-        shape = (count, self.row_bytes + 4 * self._has_cells)
+        shape = (count, self.held_bytes)
         data = stacked((self._with_cells(*block) for block in blocks), shape, np.uint8)
         return Vectors(data, self.codebook, centroids, self.terms, self.scaled)
 
@@ -179,7 +195,7 @@ class Tabled(Kept):
 
     @cached_property
     def codebook(self) -> Floats:  # type: ignore[override]
-        values = np.arange(256, dtype=np.uint8) & ((1 << self._bits) - 1)
+        values = (np.arange(256) % (1 << self._bits)).astype(np.uint8)
         rows = self.quantiser.decode(self.codes_from(values[:, None].repeat(self.row_bytes, 1)))
         check_finite(rows, "the index's codebook")
         return np.ascontiguousarray(rows.reshape(256, self.row_bytes, -1).swapaxes(0, 1))

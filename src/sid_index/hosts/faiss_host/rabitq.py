@@ -20,12 +20,6 @@ from sid_index.hosts.faiss_host.stores import Cells, Codes
 from sid_index.search.vectors import Floats
 
 
-def bits_of(store: Any) -> int:
-    bits = getattr(store.rabitq, "nb_bits", 1)
-    require(bits > 0, "its quantiser has no bits")
-    return int(bits)
-
-
 class RaBitQ(Kept):
     """A row has the level of each component, our scale, and then FAISS's factors."""
 
@@ -33,14 +27,22 @@ class RaBitQ(Kept):
 
     def __init__(self, store: Any) -> None:
         super().__init__(store, store.rabitq)
-        self.is_residual, self._bits = True, bits_of(store)
+        self.is_residual = True
+        self._stored_bits = getattr(store.rabitq, "nb_bits", 1)
+        require(0 < self._stored_bits <= 9, f"its quantiser has {self._stored_bits} bits")
+        self._bits = min(self._stored_bits, 8)  # a ninth is kept only to be written back
         fills_bytes = 8 % self._bits == 0 and store.d * self._bits % 8 == 0
         self._span = 8 // self._bits if fills_bytes else 1  # components in a byte of a row
         self._pieces = store.d // self._span
         self._sign_bytes = -(-store.d // 8)
-        self._low_bytes = -(-store.d * (self._bits - 1) // 8)
+        self._low_bytes = -(-store.d * (self._stored_bits - 1) // 8)
         self._factor_bytes = 8 if self._bits == 1 else 20
-        self.row_bytes = self._pieces + 4 + self._factor_bytes
+        self.row_bytes = (
+            self._pieces
+            + 4
+            + self._factor_bytes
+            + self._sign_bytes * (self._stored_bits - self._bits)
+        )
 
     @cached_property
     def centroids(self) -> Floats:
@@ -69,28 +71,32 @@ class RaBitQ(Kept):
         signs, first, low, last = np.hsplit(
             codes, [self._sign_bytes, low_start, low_start + self._low_bytes]
         )
-        levels = np.unpackbits(signs, axis=1, count=dim, bitorder="little") << self._bits - 1
+        levels = faiss.unpack_bitstrings(signs.copy(), dim, 1) << self._stored_bits - 1
         if self._bits > 1:
-            levels |= faiss.unpack_bitstrings(low.copy(), dim, self._bits - 1).astype(np.uint8)
-        factors = np.ascontiguousarray(np.hstack([first, last]))
+            levels |= faiss.unpack_bitstrings(low.copy(), dim, self._stored_bits - 1)
+        factors, ninth = np.ascontiguousarray(np.hstack([first, last])), []
+        if self._stored_bits > self._bits:
+            levels, ninth = levels >> 1, [faiss.pack_bitstrings(levels & 1, 1)]
         scales = self._scales(levels, factors.view(np.float32))
-        pieces = faiss.pack_bitstrings(levels, self._bits) if self._span > 1 else levels
-        return np.hstack([pieces, scales.view(np.uint8), factors])
+        pieces = faiss.pack_bitstrings(levels, self._bits if self._span > 1 else 8)
+        return np.hstack([pieces, scales.view(np.uint8), factors, *ninth])
 
     def codes_from(self, rows: Codes) -> Codes:
-        levels, factors = rows[:, : self._pieces], rows[:, self._pieces + 4 :]
-        if self._span > 1:
-            levels = faiss.unpack_bitstrings(levels.copy(), self.store.d, self._bits)
-        signs, low = np.divmod(levels, 1 << self._bits - 1)
-        code = [np.packbits(signs, axis=1, bitorder="little"), factors[:, :12]]
+        dim, ends = self.store.d, np.cumsum([self._pieces, 4, self._factor_bytes])
+        pieces, _, factors, ninth = np.hsplit(rows, ends)
+        levels = faiss.unpack_bitstrings(pieces.copy(), dim, self._bits if self._span > 1 else 8)
+        if ninth.size:
+            levels = levels << 1 | faiss.unpack_bitstrings(ninth.copy(), dim, 1)
+        signs, low = np.divmod(levels, 1 << self._stored_bits - 1)
+        code = [faiss.pack_bitstrings(signs, 1), factors[:, :12]]
         if self._bits > 1:
-            code += [faiss.pack_bitstrings(low, self._bits - 1), factors[:, 12:]]
+            code += [faiss.pack_bitstrings(low, self._stored_bits - 1), factors[:, 12:]]
         return np.hstack(code)
 
     def _on_grid(self, levels: Any) -> Floats:
         return levels.astype(np.float32) - np.float32(((1 << self._bits) - 1) / 2)
 
-    def _scales(self, levels: Codes, factors: Floats) -> Floats:
+    def _scales(self, levels: Any, factors: Floats) -> Floats:
         """(n, 1). L2 keeps the residual's length; a product takes FAISS's unbiased estimate."""
         if self.store.metric_type == faiss.METRIC_L2:
             points = self._on_grid(levels)
@@ -98,6 +104,6 @@ class RaBitQ(Kept):
         elif self._bits == 1:
             scales = factors[:, 1] * np.float32(2 / np.sqrt(self.store.d))
         else:
-            scales = factors[:, -1].copy()
+            scales = factors[:, -1] * np.float32(1 << self._stored_bits - self._bits)
         check_finite(scales[:, None], "the index's RaBitQ factors")
         return scales[:, None]

@@ -30,8 +30,8 @@ def read_index(
     root: Any, metric: str | None, given: NDArray[Any] | None, release: Release
 ) -> Contents:
     parts = take_apart(root)
-    _check(parts, metric, given)
-    blueprint = _blueprint(parts, given is not None)
+    check_index(parts, metric, given)
+    blueprint = blueprint_of(parts, given is not None)
     labels, order = labels_of(parts, release)
     links = None
     if parts.graph_index is not None:
@@ -41,17 +41,15 @@ def read_index(
             graph = hnsw.read_graph(parts.graph, root.ntotal, release)
         links, blueprint = graph.base, replace(blueprint, graph=graph.packed())
     if given is None:
-        vectors = _stored_rows(parts.best_store, order, release)
+        vectors = stored_rows(parts.best_store, order, release)
         if _ends_by_normalising(parts) and blueprint.truth != "decoded":
             vectors = with_unit_length(vectors)
     else:
-        vectors = originals.adopted(given, FloatCodec(blueprint).to_stored)
-        later = parts.transforms[blueprint.settings["transforms_applied"] :]
-        _check_originals(vectors, given.dtype, later, parts, order, release)
+        vectors = originals_of(parts, blueprint, given, order, release)
     return Contents(vectors, parts.metric, labels, None, links, blueprint)
 
 
-def _check(parts: Parts, metric: str | None, given: NDArray[Any] | None) -> None:
+def check_index(parts: Parts, metric: str | None, given: NDArray[Any] | None) -> None:
     is_cosine = parts.metric == "ip" and _through_normalisation(parts) > 0
     check_metric(metric, parts.metric, *["cosine"] * is_cosine)
     check_size(parts.root.ntotal, parts.root.d)
@@ -78,7 +76,7 @@ def _ends_by_normalising(parts: Parts) -> bool:
     return bool(parts.transforms) and normalises(parts.transforms[-1])
 
 
-def _blueprint(parts: Parts, has_originals: bool) -> Blueprint:
+def blueprint_of(parts: Parts, has_originals: bool) -> Blueprint:
     applied = _through_normalisation(parts) if has_originals else len(parts.transforms)
     settings = read_tuning(parts) | {
         "class": name_of(parts.layers[0]),
@@ -130,7 +128,7 @@ def labels_of(parts: Parts, release: Release) -> tuple[Labels, Rows | None]:
     return labels, order
 
 
-def _stored_rows(store: Any, order: Rows | None, release: Release) -> Vectors:
+def stored_rows(store: Any, order: Rows | None, release: Release) -> Vectors:
     vectors = coding_of(store).gather(code_blocks(store, release), store.ntotal)
     if order is not None:  # a strip of columns at a time, to spare a second copy
         data, width = vectors.data, -(-vectors.data.shape[1] // _STRIPS)
@@ -139,23 +137,22 @@ def _stored_rows(store: Any, order: Rows | None, release: Release) -> Vectors:
     return vectors
 
 
-def _check_originals(
-    vectors: Vectors,
-    dtype: np.dtype[Any],
-    transforms: list[Any],
-    parts: Parts,
-    order: Rows | None,
-    release: Release,
-) -> None:
+def originals_of(
+    parts: Parts, blueprint: Blueprint, given: NDArray[Any], order: Rows | None, release: Release
+) -> Vectors:
+    """The user's originals in the stored space, once each is checked against the host's code."""
+    vectors = originals.adopted(given, FloatCodec(blueprint).to_stored)
+    transforms = parts.transforms[blueprint.settings["transforms_applied"] :]
     store, normalised = parts.best_store, _ends_by_normalising(parts)
     coding, start = coding_of(store), 0
     row_at = np.arange(len(vectors)) if order is None else np.argsort(order)
     for codes, cells in code_blocks(store, release):
         rows = row_at[start : start + len(codes)]
-        given = transformed(vectors.take(rows), transforms)
-        best = coding.decode(coding.compress(given, cells), cells)
+        points = transformed(vectors.take(rows), transforms)
+        best = coding.decode(coding.compress(points, cells), cells)
         held = coding.decode(codes, cells)
         if normalised and coding.is_lossless:
             held = unit_rows(held)
-        originals.check_rows(rows, given, held, best, dtype, coding.is_repeatable)
+        originals.check_rows(rows, points, held, best, given.dtype, coding.is_repeatable)
         start += len(codes)
+    return vectors

@@ -1,5 +1,6 @@
 """From plain arrays to a FAISS index."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import faiss
@@ -25,17 +26,24 @@ def write_index(contents: Contents) -> Any:
         raise ValueError("FAISS cannot mark rows as deleted. Write only the live rows.")
     parts = empty_parts(contents.blueprint)
     write_tuning(parts, contents.blueprint.settings)
-    count = len(contents.labels)
-    ids = contents.labels if parts.lists_hold_labels else np.arange(count, dtype=np.int64)
-    if count:
-        _fill_stores(parts, contents, ids)
-    for layer in parts.layers:
-        layer.ntotal = count
-    if parts.id_map is not None:
-        put_ids(parts.id_map, contents.labels)
-    if is_ivf(parts.store):
-        _restore_direct_map(parts.store, contents.blueprint.settings["direct_map"], ids)
+    if len(contents.labels):
+        _fill_stores(parts, contents, _inner_ids(parts, contents.labels))
+    put_labels(parts, contents.labels, contents.blueprint.settings)
     return parts.root
+
+
+def put_labels(parts: Parts, labels: Labels, settings: Mapping[str, Any]) -> None:
+    """Finish an index whose stores are filled: its counts, its ID map and its direct map."""
+    for layer in parts.layers:
+        layer.ntotal = len(labels)
+    if parts.id_map is not None:
+        put_ids(parts.id_map, labels)
+    if is_ivf(parts.store):
+        _restore_direct_map(parts.store, settings["direct_map"], _inner_ids(parts, labels))
+
+
+def _inner_ids(parts: Parts, labels: Labels) -> Labels:
+    return labels if parts.lists_hold_labels else np.arange(len(labels), dtype=np.int64)
 
 
 def put_ids(id_map: Any, labels: Labels) -> None:
@@ -49,7 +57,7 @@ def _fill_stores(parts: Parts, contents: Contents, ids: Labels) -> None:
     transforms = parts.transforms[settings["transforms_applied"] :]
     holds_codes = settings["holds_codes"]
     if parts.refine_store is not None:
-        _fill(parts.refine_store, vectors, holds_codes, transforms, ids)
+        fill_store(parts.refine_store, vectors, holds_codes, transforms, ids)
         transforms, holds_codes = transforms + parts.base_transforms, False
     if isinstance(hnsw := parts.graph, faiss.HNSW):
         graph = graph_for(contents, *list_widths(hnsw), hnsw.efConstruction, highest_level(hnsw))
@@ -57,12 +65,12 @@ def _fill_stores(parts: Parts, contents: Contents, ids: Labels) -> None:
             _add(parts.graph_index, vectors, transforms, ids)
             return
         write_graph(hnsw, graph)
-    _fill(parts.store, vectors, holds_codes, transforms, ids)
+    fill_store(parts.store, vectors, holds_codes, transforms, ids)
     if isinstance(parts.graph, faiss.NSG):
         nsg.write_graph(parts.graph_index, one_level_graph_for(contents, parts.graph.R))
 
 
-def _fill(
+def fill_store(
     store: Any, vectors: Vectors, holds_codes: bool, transforms: list[Any], ids: Labels
 ) -> None:
     coding = coding_of(store)
@@ -74,7 +82,7 @@ def _fill(
 
 def _add(index: Any, vectors: Vectors, transforms: list[Any], ids: Labels) -> None:
     for part in batches(len(vectors), vectors.dim):
-        rows = transformed(vectors.take(part), transforms)
+        rows: Any = transformed(vectors.take(part), transforms)
         if isinstance(index, faiss.IndexBinary):
             rows = Bits(index.d).compute_codes(rows)
         if is_ivf(index):
