@@ -14,7 +14,6 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import faiss
 import numpy as np
@@ -67,11 +66,9 @@ def beside_faiss(name: str, points: np.ndarray) -> None:
 
 
 def load_kernels() -> None:
-    """Those of the scan, the estimators and the walk, so that no timing includes a compilation."""
+    """Those of the scan, the estimators and the cells, so that no timing includes a compilation."""
     points = np.random.default_rng(0).random((6000, 64), np.float32)
     sid_index.estimate(points, ["structural", *PEERS], exact=False)
-    with mock.patch("sid_index.neighbours.bulk._BATCH_GAIN", 1e-3):
-        sid_index.neighbourhood(points, exact=False)
 
 
 def main() -> None:

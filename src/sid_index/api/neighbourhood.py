@@ -7,10 +7,10 @@ import numpy as np
 
 from sid_index.api.points import Points, as_points
 from sid_index.api.precomputed import checked_neighbourhood
+from sid_index.calibration.sampling import without_own
 from sid_index.checks import as_count, as_recall
 from sid_index.dimension.neighbourhood import Ids, Neighbourhood, from_chords
-from sid_index.neighbours.bulk import find_neighbours
-from sid_index.neighbours.walking import Neighbours
+from sid_index.neighbours.knn import Neighbours, knn
 from sid_index.progress import showing_progress
 from sid_index.search.vectors import Floats
 
@@ -110,20 +110,14 @@ def _among_distinct(
     points: Points, k: int, queries: Floats | None, recall: float, seed: int
 ) -> Neighbours:
     """Neighbours among the distinct points. Each copy gets those of its original."""
-    ids, radii = find_neighbours(
-        points.vectors, points.distinct, k, queries=queries, recall=recall, seed=seed
-    )
+    ids, radii = knn(points.vectors, points.distinct, k, queries, recall=recall, seed=seed)
     if queries is None:
         copies = np.flatnonzero(points.originals != np.arange(len(ids)))
         ids[copies], radii[copies] = ids[points.originals[copies]], radii[points.originals[copies]]
     return ids, radii
 
 
-def _without_self(ids: Ids, radii: Floats) -> tuple[Ids, Floats, Ids]:
+def _without_self(ids: Ids, radii: Floats) -> tuple[Any, Floats, Ids]:
     """Of k + 1 neighbours, the k that differ from the query; and the one that equals it, or -1."""
-    itself = radii[:, :1] == 0
-    return (
-        np.where(itself, ids[:, 1:], ids[:, :-1]),
-        np.where(itself, radii[:, 1:], radii[:, :-1]),
-        np.where(itself[:, 0], ids[:, 0], -1),
-    )
+    originals = np.where(radii[:, 0] == 0, ids[:, 0], -1)
+    return *without_own((ids, radii), originals), originals

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sid_index.calibration.sampling import without_own
 from sid_index.checks import as_floats, as_matrix, check_finite
 from sid_index.dimension.neighbourhood import RADIUS_METRICS, Neighbourhood
 from sid_index.search.vectors import Vectors
@@ -23,7 +24,7 @@ def checked_neighbourhood(near: Neighbourhood, k: int | None, exact: bool | None
     near = _with_stores(near)
     ids, radii = _checked_arrays(near)
     if near.queries is None and (ids == np.arange(len(ids))[:, None]).any():
-        ids, radii = _without_own_row(ids, radii)
+        ids, radii = without_own((ids, radii), np.arange(len(ids)))
     if not 1 <= (k or ids.shape[1]) <= ids.shape[1]:
         raise ValueError(
             f"k is {k}, but the neighbourhood has {ids.shape[1]} neighbours for each row. "
@@ -74,14 +75,6 @@ def _checked_arrays(near: Neighbourhood) -> tuple[NDArray[Any], NDArray[Any]]:
     if (radii[:, 0] < 0).any() or (radii[:, 1:] < radii[:, :-1]).any():
         raise ValueError("radii must be distances that rise along each row, not similarities.")
     return ids, radii
-
-
-def _without_own_row(ids: NDArray[Any], radii: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Searching the data for itself finds each row too. A row that does not loses its last."""
-    own = ids == np.arange(len(ids))[:, None]
-    own[:, -1] = True
-    others = np.arange(ids.shape[1]) != own.argmax(axis=1)[:, None]
-    return ids[others].reshape(len(ids), -1), radii[others].reshape(len(ids), -1)
 
 
 def _check_distances(near: Neighbourhood) -> None:

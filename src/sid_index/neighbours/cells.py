@@ -1,110 +1,191 @@
-"""Approximate neighbours of many rows at once: each scans only the k-means cells nearest to it.
-
-Rows that lie together probe the same cells, so the scan runs at its batch speed. Unless the data
-is both large and hard, that is quicker than building a graph to walk on.
-"""
+"""Comparing each query with all rows of its nearest k-means cells, as dense products of codes."""
 
 import math
-from typing import NamedTuple
+from typing import Any
 
-import faiss
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.kernels.structs import Struct
+from sid_index.kernels.compiler import inline, kernel
+from sid_index.kernels.memory import (
+    Pointer,
+    ahead,
+    keep_until_here,
+    line_start,
+    prefetch_bytes,
+    recast,
+    start_of,
+)
+from sid_index.kernels.products import REGISTER, SUMS, add_byte_products
+from sid_index.kernels.simd import at_most, load, lowest_bit, reinterpret, splat, store, to_floats
+from sid_index.kernels.structs import Record
 from sid_index.kernels.threads import for_chunks, thread_count
-from sid_index.progress import stage
-from sid_index.search.keys import NO_KEY
-from sid_index.search.panels import encode_panels, plain_rows
-from sid_index.search.scan import Found, Scanner
-from sid_index.search.vectors import Floats, Rows, Vectors, block_rows, block_slices
+from sid_index.neighbours.shortlists import (
+    BASE,
+    PLACE,
+    SHIFT,
+    STEP,
+    Ids,
+    Shortlists,
+    code_of,
+    codes_at,
+    encode,
+    lower_estimates,
+    offer,
+    shortlists_at,
+    terms_of,
+    worst_cost,
+)
+from sid_index.search.kmeans import kmeans
+from sid_index.search.vectors import BUFFER_SLACK, Floats, Vectors, store_at
 
-Ids = NDArray[np.int32]
+CellIds = NDArray[np.uint16]  # which NumPy sorts by radix
 
-_CELLS_PER_ROOT = 0.4  # cells, over the square root of the number of points
-_TRAINING_ROWS, _TRAINING_STEPS = 50, 8  # rows per cell
-_SAMPLE = 1000
-_MARGIN = 2.5  # standard errors by which the sample's recall must exceed the target
-_WAVES = (1, 4)  # near cells go first: the tighter a bound, the fewer rows need an exact score
-
-
-class Plan(NamedTuple):
-    probes: int  # cells that each query scans
-    scanned: float  # rows in them, on average
+_CELLS_PER_ROOT = 1.5  # cells, over the square root of the number of rows
+_TRAINING_ROWS, _TRAINING_STEPS = 20, 3  # rows per cell
+_ROUTED_AT_ONCE = 1024
+_PANEL, _TILE = 2 * SUMS, 4  # stored rows and queries in one product
+_PANEL_TERMS = 3  # STEP, SHIFT and BASE
+_CACHED_BYTES = 1 << 18
 
 
-class Cells(Scanner):
-    """The given rows, split into cells. `search` is exact; `probe` looks in some cells only."""
+class Cells:
+    def __init__(self, vectors: Vectors, rows: Ids, rng: np.random.Generator) -> None:
+        self.count = math.ceil(_CELLS_PER_ROOT * math.sqrt(len(rows)))
+        sample = vectors.take(rng.permutation(rows)[: self.count * _TRAINING_ROWS])
+        self.centre: Floats = sample.mean(axis=0, dtype=np.float64).astype(np.float32)
+        centroids = kmeans(sample, self.count, rng, _TRAINING_STEPS)
+        self._centroids = encode(Vectors(centroids), np.arange(self.count, dtype="i4"), self.centre)
 
-    def __init__(self, vectors: Vectors, rows: Ids, random: np.random.Generator) -> None:
-        super().__init__(vectors, rows)
-        count = math.ceil(_CELLS_PER_ROOT * math.sqrt(len(rows)))
-        self._router = Scanner(Vectors(self._centroids(count, random)), keep_codes=True)
-        self._homes = np.zeros(len(vectors), np.int32)
-        self._homes[rows] = self._homes_of(vectors, rows)
-        self._sizes = np.bincount(self._homes[rows], minlength=count)
-        by_cell = rows[np.argsort(self._homes[rows], kind="stable")]
-        self._members = np.split(by_cell, np.cumsum(self._sizes)[:-1])
-
-    def _centroids(self, count: int, random: np.random.Generator) -> Floats:
-        chosen = random.permutation(self.rows)[: count * _TRAINING_ROWS]
-        means = faiss.Kmeans(
-            self._vectors.dim, count, niter=_TRAINING_STEPS, min_points_per_centroid=1
-        )
-        means.train(self._vectors.take(chosen) - self._centre)
-        return np.add(means.centroids, self._centre)
-
-    def _homes_of(self, centres: Vectors, asked: Rows) -> NDArray[np.int64]:
-        blocks = (centres.take(asked[part]) for part in block_slices(len(asked), centres.dim))
-        return np.concatenate([self._router.search(block, 1)[0][:, 0] for block in blocks])
-
-    def plan(
-        self, centres: Vectors, asked: Rows, k: int, recall: float, random: np.random.Generator
-    ) -> Plan:
-        """The fewest probes that hold `recall` on a sample of the rows `asked` of `centres`."""
-        sample = centres.take(random.permutation(asked)[:_SAMPLE])
-        truth, squares = self.search(sample, k)
-        order = self._router.search(sample, len(self._sizes))[0]
-        ranks = np.take_along_axis(np.argsort(order), self._homes[truth], axis=1)
-        others = np.maximum((squares > 0).sum(axis=1), 1)  # finding oneself is no merit
-        for probes in range(1, len(self._sizes) + 1):
-            misses = (ranks >= probes).sum(axis=1) / others
-            if misses.mean() + _MARGIN * misses.std() / math.sqrt(len(sample)) <= 1 - recall:
-                break
-        return Plan(probes, float(self._sizes[order[:, :probes]].sum(axis=1).mean()))
-
-    def probe(self, centres: Vectors, asked: Rows, k: int, probes: int) -> tuple[Ids, Floats]:
-        """The ids and distances (centres, k) of the nearest rows, filled in for those `asked`."""
-        ids, radii = np.empty((len(centres), k), np.int32), np.empty((len(centres), k), np.float32)
-        homes = self._homes[asked] if centres is self._vectors else self._homes_of(centres, asked)
-        ordered = asked[np.argsort(homes, kind="stable")]
-        panels = [encode_panels(self._vectors, rows, self._centre) for rows in self._members]
+    def nearest(self, vectors: Vectors, rows: Ids, first: int, last: int) -> CellIds:
+        """The cells (ranks, rows) from each row's `first` nearest to before its `last`."""
+        last = min(last, self.count)
+        cells = np.empty((last - first, len(rows)), np.uint16)
 
         def work(start: int, stop: int) -> None:
-            rows = ordered[start:stop]
-            ids[rows], squares = self._probe_batch(centres.take(rows), k, probes, panels)
-            radii[rows] = np.sqrt(squares)
-            advance(len(rows))
+            lists = Shortlists(
+                encode(vectors, rows[start:stop], self.centre), self._centroids, last
+            )
+            everyone = np.arange(stop - start), np.array([0, stop - start])
+            _probe(lists.address, np.array([0, self.count]), *everyone)
+            cells[:, start:stop] = (lists.keys[:, first:] & PLACE).T
 
-        batch = 4 * block_rows(centres.dim + 4 * k + 4 * probes)
-        with stage("Finding neighbours", len(asked)) as advance:
-            for_chunks(work, len(asked), min(batch, -(-len(asked) // (4 * thread_count()))))
-        return ids, radii
+        for_chunks(work, len(rows), _ROUTED_AT_ONCE)
+        return cells
 
-    def _probe_batch(self, queries: Floats, k: int, probes: int, panels: list[Struct]) -> Found:
-        best, squares = np.full((len(queries), k), NO_KEY), np.empty((len(queries), k), np.float32)
-        cells = self._router.search(queries, probes)[0].astype(np.uint16)  # which sorts by radix
-        for wave in np.split(cells, _WAVES, axis=1):
-            askers = np.argsort(wave, axis=None, kind="stable") // max(wave.shape[1], 1)
-            counts = np.bincount(wave.ravel())
-            ends = np.cumsum(counts)
-            for cell in np.flatnonzero(counts):
-                asking = askers[ends[cell] - counts[cell] : ends[cell]]
-                heaps = best.take(asking, axis=0)
-                self._offer(panels[cell], False, queries.take(asking, axis=0), heaps, squares)
-                best[asking] = heaps
-        self._offer(plain_rows(self.rows[:0]), True, queries, best, squares)
-        short = best[:, -1] < 0
-        if short.any():
-            best[short], squares[short] = self.search(queries[short], k)
-        return best, squares
+    def starts(self, cells: CellIds) -> NDArray[np.int64]:
+        """Where each cell starts among rows that are sorted by cell, and where the last ends."""
+        return np.append(0, np.bincount(cells, minlength=self.count).cumsum())
+
+    def probe(self, lists: Shortlists, stored_starts: NDArray[np.int64], cells: CellIds) -> None:
+        """Offer each query the rows of one cell. So no two threads share a query."""
+        queries, starts = np.argsort(cells, kind="stable"), self.starts(cells)
+
+        def work(first: int, last: int) -> None:
+            _probe(lists.address, stored_starts[first : last + 1], queries, starts[first:])
+
+        for_chunks(work, self.count, self.count // (16 * thread_count()) + 1)
+
+
+@kernel
+def _probe(
+    address: int, stored_starts: NDArray[Any], queries: NDArray[Any], query_starts: NDArray[Any]
+) -> None:
+    lists = shortlists_at(address)
+    stored = codes_at(lists.stored)
+    dim = store_at(stored.vectors).dim
+    quads = -(-dim // 4)
+    panel_words = (quads + _PANEL_TERMS) * _PANEL
+    most = (_CACHED_BYTES // (4 * panel_words) + 1) * _PANEL
+    memory = np.zeros(4 * panel_words * (most // _PANEL + 1), np.uint8)
+    panels = recast(line_start(start_of(memory)), np.int32)
+    scratch = np.empty(_TILE * _PANEL + 2 * (dim + BUFFER_SLACK), np.float32)
+    for cell in range(len(stored_starts) - 1):
+        asking = ahead(start_of(queries), query_starts[cell])
+        count = query_starts[cell + 1] - query_starts[cell]
+        for first in range(stored_starts[cell], stored_starts[cell + 1] if count else 0, most):
+            last = min(first + most, stored_starts[cell + 1])
+            _pack(stored, first, last, quads, panels)
+            for tile in range(0, count, _TILE):
+                _prefetch_tile(lists, asking, tile + _TILE, count)
+                rows = panels, quads, first, last
+                _offer_to_tile(lists, rows, ahead(asking, tile), count - tile, start_of(scratch))
+    keep_until_here((memory, scratch))
+
+
+@inline
+def _pack(stored: Record, first: int, last: int, quads: int, panels: Pointer) -> None:
+    """Interleave rows, four levels at a time, so that one instruction advances many products."""
+    for place in range(first, last):
+        panel, slot = (place - first) // _PANEL, (place - first) % _PANEL
+        out = ahead(panels, panel * (quads + _PANEL_TERMS) * _PANEL + slot)
+        words = recast(code_of(stored, place), np.int32)
+        terms = recast(terms_of(stored, place), np.int32)
+        for quad in range(quads):
+            out[quad * _PANEL] = words[quad]
+        for term in range(_PANEL_TERMS):
+            out[(quads + term) * _PANEL] = terms[term]
+
+
+@inline
+def _prefetch_tile(lists: Record, asking: Pointer, tile: int, count: int) -> None:
+    queries = codes_at(lists.queries)
+    for at in range(tile, min(tile + _TILE, count)):
+        prefetch_bytes(code_of(queries, asking[at]), queries.stride)
+        prefetch_bytes(ahead(lists.keys, asking[at] * lists.size), 8 * lists.size + 56)
+
+
+@inline
+def _offer_to_tile(lists: Record, rows: Any, asking: Pointer, left: int, lows: Pointer) -> None:
+    """Offer the packed rows to the next four of the `left` queries. The last may fill the tile."""
+    (panel, quads, first, last), queries = rows, codes_at(lists.queries)
+    a, b = asking[0], asking[min(1, left - 1)]
+    c, d = asking[min(2, left - 1)], asking[min(3, left - 1)]
+    for start in range(first, last, _PANEL):
+        of_a = of_b = of_c = of_d = (splat(np.int32(0), SUMS), splat(np.int32(0), SUMS))
+        for quad in range(quads):
+            levels = recast(ahead(panel, quad * _PANEL), np.uint8)
+            both = load(levels, 0, REGISTER), load(levels, REGISTER, REGISTER)
+            of_a, of_b = _add(of_a, both, queries, a, quad), _add(of_b, both, queries, b, quad)
+            of_c, of_d = _add(of_c, both, queries, c, quad), _add(of_d, both, queries, d, quad)
+        terms = ahead(panel, quads * _PANEL)
+        passed = (
+            _test(lists, a, of_a, terms, lows),
+            _test(lists, b, of_b, terms, ahead(lows, _PANEL)),
+            _test(lists, c, of_c, terms, ahead(lows, 2 * _PANEL)),
+            _test(lists, d, of_d, terms, ahead(lows, 3 * _PANEL)),
+        )
+        if passed[0] | passed[1] | passed[2] | passed[3]:
+            for member in range(min(_TILE, left)):
+                bits = passed[member] & (1 << min(last - start, _PANEL)) - 1
+                while bits:
+                    slot, bits = lowest_bit(bits), bits & bits - 1
+                    low = lows[member * _PANEL + slot]
+                    offer(lists, asking[member], start + slot, low, ahead(lows, _TILE * _PANEL))
+        panel = ahead(terms, _PANEL_TERMS * _PANEL)
+
+
+@inline
+def _add(sums: Any, both: Any, queries: Record, query: int, quad: int) -> Any:
+    word = recast(code_of(queries, query), np.int32)[quad]
+    weights = (reinterpret(splat(word, SUMS), np.int8),)
+    low = add_byte_products(sums[0], (both[0],), weights)
+    return low, add_byte_products(sums[1], (both[1],), weights)
+
+
+@inline
+def _test(lists: Record, query: int, sums: Any, terms: Pointer, lows: Pointer) -> int:
+    """Store a panel's lower estimates, and give a bit for each row that might be listed."""
+    own, limit = terms_of(codes_at(lists.queries), query), worst_cost(lists, query)
+    first = _test_lanes(sums[0], terms, own, limit, lows)
+    return first | _test_lanes(sums[1], ahead(terms, SUMS), own, limit, ahead(lows, SUMS)) << SUMS
+
+
+@inline
+def _test_lanes(sums: Any, terms: Pointer, own: Pointer, limit: float, lows: Pointer) -> int:
+    products = to_floats(sums - load(terms, SHIFT * _PANEL, SUMS) - recast(own, np.int32)[SHIFT])
+    floats = recast(terms, np.float32)
+    steps, bases = load(floats, STEP * _PANEL, SUMS), load(floats, BASE * _PANEL, SUMS)
+    estimates = lower_estimates(products, steps, bases, own)
+    store(lows, 0, estimates)
+    return at_most(estimates, limit)

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-import faiss
 import numpy as np
 from numpy.typing import NDArray
 
+from sid_index.search.kmeans import kmeans
 from sid_index.search.vectors import Floats
 
 DEEPEST = 100  # the largest k for which routes are calibrated
@@ -28,7 +28,8 @@ class Router:
     @classmethod
     def of(cls, vectors: Floats, labels: NDArray[Any], seed: int) -> Self:
         groups = (vectors[labels == each] for each in range(labels.max() + 1))
-        return cls(np.stack([_centroids(group, seed) for group in groups]))
+        rng = np.random.default_rng(seed)
+        return cls(np.stack([kmeans(group, _CENTROIDS, rng) for group in groups]))
 
     def calibrated(self, queries: Floats, homes: NDArray[Any]) -> Self:
         """`homes` (m, up to DEEPEST) are the partitions of the queries' true neighbours."""
@@ -68,13 +69,3 @@ class Router:
         squares = np.maximum(squares + np.vecdot(queries, queries)[:, None], 1e-30)
         closest = squares.min(axis=1)
         return squares / closest[:, None], closest
-
-
-def _centroids(rows: Floats, seed: int) -> Floats:
-    if len(rows) <= _CENTROIDS:
-        return np.resize(rows, (_CENTROIDS, rows.shape[1]))
-    means = faiss.Kmeans(
-        rows.shape[1], _CENTROIDS, niter=10, seed=seed % 2**31, min_points_per_centroid=1
-    )
-    means.train(rows)
-    return means.centroids

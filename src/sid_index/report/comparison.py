@@ -168,17 +168,11 @@ def _worth_doubling(tried: list[Trial], met: bool, queries: int) -> bool:
     """Past the target, trials only lengthen the curve, so they get less time."""
     last = tried[-1].overall
     seconds = last.microseconds * queries / 1e6
+    if len(tried) > 2 and last.recall - tried[-3].overall.recall < _NO_GAIN:
+        return False
     if met:
-        return (
-            last.recall < _TARGETS[-1]
-            and seconds < _MOST_SECONDS / 5
-            and not _has_levelled_off(tried)
-        )
-    return seconds < _MOST_SECONDS and not _has_levelled_off(tried)
-
-
-def _has_levelled_off(tried: list[Trial]) -> bool:
-    return len(tried) > 2 and tried[-1].overall.recall - tried[-3].overall.recall < _NO_GAIN
+        return last.recall < _TARGETS[-1] and seconds < _MOST_SECONDS / 5
+    return seconds < _MOST_SECONDS
 
 
 def _least(

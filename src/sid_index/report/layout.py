@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.neighbours.walking import neighbours_of
+from sid_index.neighbours.knn import knn
 from sid_index.search.vectors import Floats, Vectors
 
 Places = NDArray[np.complex64]  # x + iy
@@ -15,7 +15,7 @@ _START_SPREAD = 4.0
 def flat_map(points: Floats) -> Places:
     rng, count = np.random.default_rng(0), len(points)
     rows = np.arange(count, dtype=np.int32)
-    near, _ = neighbours_of(Vectors.view_of(points), rows, min(_PULLS, count - 1), None)
+    near, _ = knn(Vectors.view_of(points), rows, min(_PULLS, count - 1))
     places = _principal_plane(points, rng)
     for rate in np.linspace(0.5, 0.005, _ROUNDS, dtype=np.float32):
         gaps = places[near] - places[:, None]

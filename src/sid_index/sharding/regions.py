@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import faiss
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
@@ -10,9 +9,9 @@ from scipy import sparse
 from sid_index.core.fitting import NEIGHBOURS
 from sid_index.dimension.estimation import run_estimator
 from sid_index.dimension.neighbourhood import Neighbourhood
-from sid_index.neighbours.bulk import find_neighbours
+from sid_index.neighbours.knn import knn
 from sid_index.search.duplicates import distinct_rows, first_copies
-from sid_index.search.scan import Scanner
+from sid_index.search.kmeans import kmeans, nearest_centroid
 from sid_index.search.vectors import Floats, Vectors
 
 Owners = NDArray[np.int64]
@@ -38,10 +37,10 @@ def draw_regions(sample: Floats, shards: int, seed: int) -> tuple[Floats, Owners
     if len(points) <= max(shards, NEIGHBOURS):
         return points, np.arange(len(points)) % shards
     count = min(max(len(points) // _ROWS_PER_CELL, 4 * shards), len(points))
-    centres = _k_means(points, count, seed)
-    cells = Scanner(Vectors(centres)).search(points, 1)[0][:, 0]
+    centres = kmeans(points, count, np.random.default_rng(seed))
+    cells = nearest_centroid(points, centres)
     rows = np.arange(len(points), dtype=np.int32)
-    ids, radii = find_neighbours(Vectors(points), rows, NEIGHBOURS, recall=0.9, seed=seed)
+    ids, radii = knn(Vectors(points), rows, NEIGHBOURS, recall=0.9, seed=seed)
     near = Neighbourhood(vectors=Vectors(points), ids=ids, radii=radii)
     row_costs = (
         _search_costs(run_estimator("structural", near)) * np.bincount(representatives)[distinct]
@@ -49,15 +48,6 @@ def draw_regions(sample: Floats, shards: int, seed: int) -> tuple[Floats, Owners
     costs, ties = np.bincount(cells, row_costs, count), _ties(cells, ids, count)
     owners = _bisected(centres, costs, ties, shards)
     return centres, _refined(owners, costs, ties, shards)
-
-
-def _k_means(points: Floats, count: int, seed: int) -> Floats:
-    origin = points.mean(axis=0)  # far from the origin, FAISS's distances lose their precision
-    means = faiss.Kmeans(
-        points.shape[1], count, niter=10, seed=seed % 2**31, min_points_per_centroid=1
-    )
-    means.train(points - origin)
-    return means.centroids + origin
 
 
 def _search_costs(dimensions: Floats) -> Floats:

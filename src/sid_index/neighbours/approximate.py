@@ -1,0 +1,91 @@
+"""Neighbours of many rows at a stated recall, with no index.
+
+Each query is compared with its nearest cells, one after another, and stored rows also try their
+neighbours' neighbours. After each step a sample is checked against exact search.
+"""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from sid_index.calibration.audit import recalls_of
+from sid_index.calibration.bounds import lowest_bound
+from sid_index.neighbours.cells import CellIds, Cells
+from sid_index.neighbours.descent import FORWARD, descend
+from sid_index.neighbours.shortlists import Ids, Shortlists, encode
+from sid_index.search.vectors import Floats, Vectors
+
+SAMPLE = 1000
+_PROBES = (0, 24, 96, 256)  # cells are ranked this far, in turn; beyond, a scan costs little more
+_FIRST_DESCENT, _NEXT_DESCENT = 0.7, 0.55  # its likely gain, and what each leaves for the next
+
+
+def can_vouch_for(recall: float, k: int) -> bool:
+    """Whether a sample without any miss would show this recall."""
+    return _bound(np.ones(SAMPLE, np.float32), k) >= recall
+
+
+class ApproximateSearch:
+    """For `queries`, or else for the `rows` themselves. `asked` are their numbers, by place."""
+
+    def __init__(
+        self, vectors: Vectors, rows: Ids, k: int, queries: Floats | None, rng: np.random.Generator
+    ) -> None:
+        self._k, self._descends, self._cells = k, queries is None, Cells(vectors, rows, rng)
+        cells = self._cells
+        nearest = cells.nearest(vectors, rows, 0, _PROBES[1] if queries is None else 1)
+        order = np.argsort(nearest[0], kind="stable")
+        self._starts = cells.starts(nearest[0])
+        own_codes = stored_codes = encode(vectors, rows[order], cells.centre)
+        if queries is None:
+            self._askers, self.asked, self._nearest = vectors, rows[order], nearest[:, order]
+        else:
+            self._askers, self.asked = Vectors(queries), np.arange(len(queries), dtype=np.int32)
+            self._nearest = cells.nearest(self._askers, self.asked, 0, _PROBES[1])
+            own_codes = encode(self._askers, self.asked, cells.centre)
+        # The spare places take the neighbours that the codes rank a little too low.
+        self.lists = Shortlists(own_codes, stored_codes, max(k + 2 + k // 8, FORWARD))
+
+    def reach(self, recall: float, places: Ids, exact: Floats) -> Iterator[float]:
+        """Step until the queries at `places`, with these exact squares, vouch for the recall.
+
+        It yields the recall that they vouch for after each step, and may run out of cells first.
+        A step's gain is the fall in the logarithm of the share that may be missing.
+        """
+        probes, missing = self._cells_by_rank(), 1.0
+        probe_gain, descent_gain = math.inf, _FIRST_DESCENT
+        while missing > 1 - recall:
+            useful = min(descent_gain, math.log(missing / (1 - recall)))
+            descends = self._descends and useful > _descent_cost(self._askers.dim) * probe_gain
+            if descends:
+                descend(self.lists)
+            elif (cells := next(probes, None)) is not None:
+                self._cells.probe(self.lists, self._starts, cells)
+            else:
+                return
+            found = recalls_of(self.lists.best(places, self._k)[1], exact)
+            before, missing = missing, 1 - _bound(found, self._k)
+            gain = max(math.log(before / missing), 0)
+            if descends:
+                descent_gain = _NEXT_DESCENT * gain
+            else:
+                probe_gain = gain if before == 1 else (probe_gain + gain) / 2
+                descent_gain = min(descent_gain + gain / 2, _FIRST_DESCENT)
+            yield 1 - missing
+
+    def _cells_by_rank(self) -> Iterator[CellIds]:
+        yield from self._nearest
+        for first, last in pairwise(_PROBES[1:]):
+            if first < self._cells.count:
+                yield from self._cells.nearest(self._askers, self.asked, first, last)
+
+
+def _descent_cost(dim: int) -> float:
+    """In probes. Much of it goes on following links, whatever the dimension."""
+    return 4 + 2000 / (dim + 50)
+
+
+def _bound(recalls: Floats, k: int) -> float:
+    return lowest_bound(recalls, np.zeros(len(recalls), np.int64), k)
