@@ -48,7 +48,7 @@ def fetch_cost(array: np.ndarray) -> tuple[float, float]:
 
 def measure(data: DataSet) -> dict[str, float]:
     index, threads = sid_index.augment(peers.faiss_file(data)), faiss.omp_get_max_threads()
-    graph, did = index._core.state.graph, index.explain(data.queries)
+    graph, did = index._engine.state.graph, index.explain(data.queries)
     counts = np.array([did.estimates.mean(), did.exact_distances.mean()])
     lines, seconds = np.transpose([fetch_cost(graph.codes), fetch_cost(graph.vectors.data)])
     faiss.omp_set_num_threads(1)

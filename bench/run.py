@@ -39,7 +39,7 @@ Row = dict[str, float]
 
 def fixed_ef(index: Any) -> peers.Search:
     """Our walk without the expansion test: it stops once the best ef are expanded."""
-    state = index._core.state
+    state = index._engine.state
 
     def search(queries: np.ndarray, k: int, setting: tuple[int, float]) -> np.ndarray:
         ef, recall = setting

@@ -88,7 +88,7 @@ def calls_made(change, stop_at=None):
 
     def trace(frame, *_):
         nonlocal count
-        if frame.f_globals.get("__name__", "").startswith("sid_index.index"):
+        if frame.f_globals.get("__name__", "").startswith(("sid_index.core", "sid_index.graph")):
             count += 1
             if count == stop_at:
                 raise KeyboardInterrupt
@@ -104,15 +104,16 @@ def calls_made(change, stop_at=None):
 CHANGES = {
     "pending": lambda index: (index.add_with_ids(MORE[:40], MORE_IDS[:40]), index.ids),
     "batch": lambda index: index.add_with_ids(MORE, MORE_IDS),
-    "refit": lambda index: index.remove_ids(IDS[:900]),
+    "refit": lambda index: index.remove_ids(IDS[:1600]),
 }
 
 
 @pytest.mark.parametrize("name", CHANGES)
 def test_ctrl_c_leaves_all_of_a_change_or_none(name, tmp_path):
+    CHANGES[name](built())  # the first call may also load kernels
     whole = built()
     total = calls_made(lambda: CHANGES[name](whole))
-    for share in (0.1, 0.3, 0.5, 0.7, 0.85, 1):
+    for share in (0.1, 0.3, 0.5, 0.7, 0.8, 0.9):
         index = built()
         with pytest.raises(KeyboardInterrupt):
             calls_made(lambda index=index: CHANGES[name](index), int(share * total))

@@ -127,7 +127,7 @@ def test_a_rewritten_table_of_contents_is_refused_or_harmless():
                 refused += 1
             else:
                 assert key not in ("offset", "dtype", "shape", "xxh3", "bits", "width", "form")
-                assert len(loaded[0].state.labels) == 405
+                assert loaded[0].count() == 404
         node[key] = kept
     assert refused > 500
 
@@ -137,7 +137,7 @@ def test_a_rewritten_table_of_contents_is_refused_or_harmless():
     [
         lambda s: replace(s, labels=s.labels[:-1]),
         lambda s: replace(s, labels=s.labels.astype(np.int32)),
-        lambda s: replace(s, representatives=s.representatives + 1),
+        lambda s: replace(s, representatives=s.representatives + len(s.labels)),
         lambda s: replace(s, status=s.status + 3),
         lambda s: replace(s, vectors=replace(s.vectors, data=s.vectors.data[:, :-1])),
         lambda s: replace(s, table=replace(s.table, ratios=s.table.ratios[:, :, :-1])),

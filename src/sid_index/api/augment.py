@@ -7,6 +7,7 @@ import numpy as np
 from sid_index import hooks
 from sid_index.checks import as_count, as_floats, as_matrix, as_recall
 from sid_index.core.fitting import fit
+from sid_index.core.slots import prepared
 from sid_index.core.state import HIDDEN, LIVE, Settings
 from sid_index.engines.graph import GraphEngine
 from sid_index.hosts.contents import Contents
@@ -89,7 +90,7 @@ def _fitted(contents: Contents, options: Options, queries: Any) -> Index:
         status[~contents.live] = HIDDEN
     with using_threads(blueprint.threads):
         state = fit(settings, contents.vectors, contents.labels, status, contents.links, sample)
-    return index_of(GraphEngine(state), blueprint)
+    return index_of(GraphEngine(prepared(state)), blueprint)
 
 
 def checked_options(recall: Any, partitions: Any, estimator: str, adapt: Any, seed: Any) -> Options:

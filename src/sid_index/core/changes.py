@@ -1,156 +1,229 @@
-"""Changes to a state. Each returns a new state and leaves the old one good for searches."""
+"""Changes to a state, each at the cost of the rows that it touches.
 
+Each returns a new state, and leaves the old one good for searches.
+"""
+
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.calibration.fitting import Needs
-from sid_index.calibration.sampling import Sample
+from sid_index.attributes.table import Attributes
+from sid_index.attributes.values import Values
 from sid_index.checks import check_size
-from sid_index.core.fitting import EVEN_NORMS, fit, norms_of, wants_graph
-from sid_index.core.growth import absorbed
-from sid_index.core.state import LIVE, REMOVED, State
-from sid_index.graph.building import slices_of
-from sid_index.graph.linking import Links, choose_links
-from sid_index.kernels.memory import aligned, extended
-from sid_index.search.duplicates import duplicate_chain
-from sid_index.search.estimates import EUCLIDEAN, LIFTED, SPHERE
-from sid_index.search.graph import DEGREE
+from sid_index.core.copies import regrouped
+from sid_index.core.fitting import NEIGHBOURS
+from sid_index.core.growth import MOST_UNMEASURED, measure, take_in
+from sid_index.core.labels import Directory
+from sid_index.core.ledger import NO_ROWS, Rows
+from sid_index.core.refitting import refitted
+from sid_index.core.slots import opened, with_room
+from sid_index.core.state import HIDDEN, LIVE, REMOVED, State
+from sid_index.graph.building import GROUP
+from sid_index.graph.deleting import WAYPOINT
+from sid_index.kernels.threads import serial_blas
 from sid_index.search.vectors import Vectors
+from sid_index.versions import rewritten
 
-_MOST_PENDING = 64  # rows that every search scores exactly, so that they are linked in bulk
-_MOST_REMOVED = 1 / 4  # the share of rows that may linger as mere waypoints
-_CHECK_EVERY = 1 / 8  # growth between two checks of the table
-_CHECK_K, _CHECK_QUERIES = 10, 400
+Labels = NDArray[np.int64]
 
-
-def with_rows(state: State, vectors: Vectors, labels: NDArray[np.int64]) -> State:
-    """Append checked rows, which are found from now on."""
-    check_size(len(state.labels) + len(labels), vectors.dim)
-    return replace(
-        state,
-        vectors=state.vectors.followed_by(vectors),
-        labels=extended(state.labels, labels),
-        status=extended(state.status, np.full(len(labels), LIVE, np.uint8)),
-    )
+_FEW_ROWS = 16  # for which BLAS uses one thread anyway
 
 
-def with_status(state: State, rows: NDArray[Any], status: int) -> State:
-    if len(rows) == 0:
+def added(
+    state: State,
+    vectors: Vectors,
+    labels: Labels,
+    values: Mapping[str, Values] | None = None,
+    replacing: Labels | None = None,
+) -> State:
+    """With checked rows, in place of all that have the labels `replacing`."""
+    check_size(state.held_count + len(labels), vectors.dim)
+    sources = None  # per new row, the row whose attributes it starts with
+    if state.attributes:
+        sources = np.full(len(labels), -1)
+        if replacing is not None:
+            places, earlier = state.find(labels)
+            sources[places] = earlier
+    state = opened(state) if replacing is None else _without(state, _rows_of(state, replacing))
+    if len(labels) > state.held_count or _is_too_sparse(state):
+        rows = len(state.labels) + np.arange(len(labels))
+        state = state.evolved(attributes=_attributes_with(state, rows, sources, values))
+        return refitted(state, vectors, labels)
+    state = with_room(state, vectors)
+    rows = state.ledger.take(len(labels))
+    state = state.evolved(attributes=_attributes_with(state, rows, sources, values))
+    if len(rows) <= _FEW_ROWS:
+        return _filled(state, rows, vectors, labels)
+    with serial_blas():
+        for start in range(0, len(rows), GROUP):
+            part = slice(start, start + GROUP)
+            state = _filled(
+                state, rows[part], replace(vectors, data=vectors.data[part]), labels[part]
+            )
+    return state
+
+
+def removed(state: State, labels: Labels, renumber: bool = False) -> State:
+    """With `renumber`, the rest are labelled from 0, in the order of their labels."""
+    if len(rows := _rows_of(state, labels)) == 0:
         return state
-    changed = state.status.copy()
-    changed[rows] = status
-    return replace(state, status=changed)
+    state = _without(state, rows)
+    if renumber:
+        state = _renumbered(state)
+    return refitted(state) if len(rows) > state.held_count or _is_too_sparse(state) else state
 
 
-def maintained(state: State) -> State:
-    """Do what is due after a change. A refit, which renumbers the rows, waits for enough of it."""
-    count = len(state.labels)
-    removed = np.count_nonzero(state.status == REMOVED) if state.live is not None else 0
-    if count > 2 * state.fitted + _MOST_PENDING or removed > _MOST_REMOVED * count:
-        return refitted(state)
-    return settled(state) if state.pending > _MOST_PENDING else state
+def with_hidden(state: State, labels: Labels, hidden: bool) -> State:
+    rows, status = _rows_of(state, labels), HIDDEN if hidden else LIVE
+    if len(rows := rows[state.status[rows] != status]) == 0:
+        return state
+    state = opened(state)
+    for row in rows.tolist():
+        if hidden:
+            state.ledger.hidden[row] = None
+        else:
+            del state.ledger.hidden[row]
+    count = state.live_count + (-len(rows) if hidden else len(rows))
+    return regrouped(_with_status(state, rows, status, live_count=count), rows)
+
+
+def with_attributes(state: State, labels: Labels, values: Mapping[str, Values]) -> State:
+    places, rows = state.find(labels)
+    return state.evolved(attributes=state.attributes.with_values(rows, values, places))
 
 
 def settled(state: State) -> State:
-    """Without pending rows: each has its structural ID, its partition and its links."""
-    if state.pending == 0:
+    """With every row's structural ID measured."""
+    if (pending := state.pending) == 0:
         return state
-    if _has_outgrown(state):
+    if state.graph is None and 2 * pending >= len(state.nodes):
         return refitted(state)
-    state = absorbed(state)
-    if state.graph is None:
-        return state
-    # Where norms are uneven, added rows are harder to find than fitted ones.
-    growth = _CHECK_EVERY / 2 if state.graph.form == LIFTED else _CHECK_EVERY
-    if len(state.labels) < (1 + growth) * state.checked:
-        return state
-    return replace(state, checked=len(state.labels)) if _table_holds(state) else refitted(state)
+    measure(state)
+    return state.evolved()
 
 
-def refitted(state: State) -> State:
-    """Fit everything anew, without the removed rows."""
-    kept = np.flatnonzero(state.status != REMOVED)
-    whole = len(kept) == len(state.status)
-    vectors = state.vectors if whole else state.vectors.subset(kept)
-    # A graph is worth keeping if it has most of the rows, and so has links for those that remain.
-    links, graph = None, state.graph
-    if (
-        graph is not None
-        and graph.form != LIFTED
-        and state.pending <= len(state.representatives) / 2 < len(kept)
-    ):
-        links = links_among(absorbed(state), kept)
-    fitted = fit(
-        state.settings, vectors, state.labels[kept], state.status[kept], links, state.queries
+def upgraded(state: State) -> State:
+    """From format version 1, where rows may be unlinked, and removed ones may lead groups."""
+    linked = len(state.representatives)
+    gone = np.flatnonzero((state.status[:linked] == REMOVED) & (state.representatives >= 0))
+    tail = linked + np.flatnonzero(state.status[linked:] != REMOVED)
+    if len(gone) == 0 and linked == len(state.labels):
+        return state
+    status = state.status[:linked].copy()
+    status[gone] = LIVE
+    head = replace(
+        state,
+        vectors=state.vectors.first(linked),
+        labels=state.labels[:linked].copy(),
+        status=status,
     )
-    return replace(fitted, attributes=state.attributes.subset(kept))
+    head = _without(head, gone)
+    if _is_too_sparse(head):
+        head = refitted(head)
+    if len(tail):
+        head = added(head, state.vectors.subset(tail), state.labels[tail])
+    return with_hidden(head, state.labels[tail[state.status[tail] == HIDDEN]], True)
 
 
-def links_among(state: State, kept: NDArray[Any]) -> Links | None:
-    """The graph over some rows of a settled state, numbered by their places in `kept`.
-
-    A link to a row that goes is replaced by that row's links. Copies of a row form a chain.
-    """
-    if state.graph is None:
-        return None
-    representatives, old = state.representatives[kept], state.graph.links
-    place = np.full(len(old) + 1, -1, np.int32)  # the last stands for the padding
-    place[representatives[::-1]] = np.arange(len(kept))[
-        ::-1
-    ]  # a kept copy can stand in for its representative
-    links = aligned((len(kept), DEGREE), np.int32)
-    for part in slices_of(kept, state.vectors):
-        chosen = np.where(old[representatives[part]] < len(old), old[representatives[part]], -1)
-        broken = ((chosen >= 0) & (place[chosen] < 0)).any(axis=1)
-        if broken.any():
-            detours = _detours(old, chosen[broken], place >= 0)
-            chosen[broken] = choose_links(
-                state.vectors, representatives[part][broken], detours, DEGREE - 4
-            )
-        links[part] = place[chosen]
-    _chain_copies(links, place[representatives])
-    return links
+def _rows_of(state: State, labels: Labels) -> Rows:
+    rows = state.find(labels)[1]
+    if len(labels) == 1:
+        return rows
+    rows = np.sort(rows)
+    return rows[np.diff(rows, prepend=-1) > 0] if (rows[1:] == rows[:-1]).any() else rows
 
 
-def _detours(links: Links, first: Links, stays: NDArray[np.bool_]) -> Links:
-    """The links that stay, then the best links of those that go."""
-    second = np.where(((first >= 0) & ~stays[first])[:, :, None], links[first][:, :, :16], -1)
-    both = np.hstack([first, second.transpose(0, 2, 1).reshape(len(first), -1)])
-    both[(both >= len(links)) | ~stays[both.clip(max=len(links))]] = -1
-    order = np.argsort(both < 0, axis=1, kind="stable")[:, : 2 * DEGREE]
-    return np.take_along_axis(both, order, axis=1)
+def _is_too_sparse(state: State) -> bool:
+    return state.graph is not None and state.ledger.nodes <= 2 * NEIGHBOURS
 
 
-def _chain_copies(links: Links, representatives: NDArray[np.int32]) -> None:
-    if (chain := duplicate_chain(representatives)) is not None:
-        rows = np.flatnonzero(chain >= 0)
-        links[rows] = np.hstack([chain[rows, None], links[rows, :-1]])
+def _with_status(state: State, rows: Rows, status: int, **counts: Any) -> State:
+    live = np.ones(len(state.status), np.bool_) if state.live is None else state.live
+    return state.evolved(
+        status=rewritten(state.status, rows, status),
+        live=rewritten(live, rows, status == LIVE),
+        **counts,
+    )
 
 
-def _has_outgrown(state: State) -> bool:
-    """Whether the pending rows need a graph where there is none, or break the graph's geometry."""
-    graph = state.graph
+def _without(state: State, rows: Rows) -> State:
+    last_seen, state = state.epoch, opened(state)
+    if len(rows) == 0:
+        return state
+    ledger, hidden = state.ledger, 0
+    if ledger.hidden:
+        for row in rows.tolist():
+            hidden += ledger.hidden.pop(row, 0) is None
+    ledger.retire(rows, last_seen)
+    nodes = rows[ledger.is_node[rows]]
+    ledger.assign(nodes, WAYPOINT)
+    live, held = state.live_count - len(rows) + hidden, state.held_count - len(rows)
+    state = regrouped(_with_status(state, rows, REMOVED, live_count=live, held_count=held), rows)
+    return state if len(nodes) == len(rows) else _without_unlinked(state, rows)
+
+
+def _without_unlinked(state: State, rows: Rows) -> State:
+    """Loose rows, and all rows where there is no graph, need no sweep."""
+    graph, representatives = state.graph, state.representatives
     if graph is None:
-        grown = len(state.labels) > (1 + _CHECK_EVERY) * state.fitted
-        return len(state.nodes) < 4 or (grown and wants_graph(len(state.labels), state.vectors.dim))
-    if graph.form == EUCLIDEAN:
-        return False
-    norms = norms_of(state.vectors.subset(np.arange(len(state.representatives), len(state.labels))))
-    if graph.form == SPHERE:
-        return bool(np.abs(norms - graph.radius).max() > 2 * EVEN_NORMS * graph.radius)
-    return bool(norms.max() > graph.radius)
+        orphans = np.flatnonzero(np.isin(representatives, rows))
+        representatives = rewritten(representatives, orphans, orphans)
+    else:
+        leaving = np.isin(graph.loose, rows)
+        if not leaving.any():
+            return state
+        rows, graph = graph.loose[leaving], replace(graph, loose=graph.loose[~leaving])
+    representatives, count = rewritten(representatives, rows, -1), state.node_count - len(rows)
+    return state.evolved(graph=graph, representatives=representatives, node_count=count)
 
 
-def _table_holds(state: State) -> bool:
-    """Whether the rows added since the last check, as queries, get the promised recall."""
-    assert state.graph is not None and state.table is not None
-    recall = min(state.settings.recall, 0.99)
-    effort, new = state.table.effort(_CHECK_K, recall), state.nodes[state.nodes >= state.checked]
-    if effort is None or len(new) == 0:
-        return True
-    sample = Sample.stored(state.vectors, new, _CHECK_QUERIES, np.random.default_rng(len(new)))
-    trace = sample.traced(state.graph, state.nodes, (_CHECK_K,))
-    return bool(Needs.of_all(trace, _CHECK_K).recalls(effort).mean() >= recall)
+def _filled(state: State, rows: Rows, group: Vectors, labels: Labels) -> State:
+    """With up to GROUP rows in these free slots."""
+    count, graph, joining = len(rows), state.graph, NO_ROWS
+    if state.arrivals is None:
+        state = state.evolved(arrivals=np.arange(len(state.labels)))
+    assert state.arrivals is not None
+    state.vectors.data[rows], state.labels[rows] = group.data, labels
+    state.arrivals[rows] = np.arange(state.arrived, state.arrived + count)
+    state.directory.add(state.labels, rows)
+    if graph is None:
+        representatives: NDArray[Any] = rows
+        state.structural_id[rows] = np.inf
+    else:
+        representatives, loose = take_in(state, rows, group)
+        joining = rows[representatives != rows]
+        if loose is not None:
+            graph = replace(graph, loose=np.append(graph.loose, rows[loose]).astype(np.int32))
+    state = _with_status(
+        state,
+        rows,
+        LIVE,
+        graph=graph,
+        representatives=rewritten(state.representatives, rows, representatives),
+        live_count=state.live_count + count,
+        held_count=state.held_count + count,
+        node_count=state.node_count + count,
+        arrived=state.arrived + count,
+        labels_are_rows=state.labels_are_rows and bool((labels == rows).all()),
+    )
+    state = regrouped(state, rows, joining)
+    if graph is not None and state.pending >= MOST_UNMEASURED:
+        measure(state)
+    return state
+
+
+def _attributes_with(
+    state: State, rows: Rows, sources: Rows | None, values: Mapping[str, Values] | None
+) -> Attributes:
+    table = state.attributes if sources is None else state.attributes.with_copies(sources, rows)
+    return table.with_values(rows, values) if values else table
+
+
+def _renumbered(state: State) -> State:
+    labels, rows = np.full(len(state.labels), -1), state.held_rows
+    rows = rows[np.argsort(state.labels[rows], kind="stable")]
+    labels[rows] = np.arange(len(rows))
+    return state.evolved(labels=labels, labels_are_rows=False, directory=Directory(labels, rows))

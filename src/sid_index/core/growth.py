@@ -1,67 +1,103 @@
-"""Taking pending rows into a state: their neighbours, structural ID, codes and links."""
+"""Taking new rows into the graph: their codes, neighbours, links and structural ID."""
 
 from dataclasses import replace
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.core.fitting import NEIGHBOURS, traits_of
-from sid_index.core.state import State
+from sid_index.core.fitting import EVEN_NORMS, NEIGHBOURS, traits_of
+from sid_index.core.ledger import Rows
+from sid_index.core.state import REMOVED, State
 from sid_index.dimension.estimation import run_estimator
 from sid_index.dimension.neighbourhood import Neighbourhood
 from sid_index.graph import building
+from sid_index.graph.deleting import NODE, keep_reachable
+from sid_index.graph.linking import FORWARD, Links, choose_links, link_back
 from sid_index.graph.outwards import insert_outwards
-from sid_index.kernels.memory import aligned_copy, extended
-from sid_index.kernels.threads import serial_blas
-from sid_index.neighbours.walking import Neighbours, neighbours_of
-from sid_index.search.duplicates import duplicate_chain, first_copies
-from sid_index.search.estimates import EUCLIDEAN, LIFTED
+from sid_index.search.effort import Effort
+from sid_index.search.estimates import EUCLIDEAN, LIFTED, SPHERE
 from sid_index.search.graph import Graph
+from sid_index.search.scan import Scanner
 from sid_index.search.steps import SETTLED
-from sid_index.search.vectors import Floats
-from sid_index.search.walk import Effort, Walk
+from sid_index.search.vectors import Floats, Vectors
+from sid_index.search.walk import Walk
 
-_EFFORT, _BUDGET = Effort((1.05,), gate=0), 2000
-_IN_PLACE = 1 / 64  # up to this growth, old states barely notice that their links change
+Neighbours = tuple[Links, Floats]  # rows and true distances (m, k), nearest first
+
+_RATIO, _BUDGET = 1.05, 2000  # of the walk for a new row's neighbours
+_PRODUCTS = 48  # candidates by inner product, where norms are uneven
+_PEERS = 12  # candidates among the rows that come together
+MOST_UNMEASURED = 24  # an estimator's call costs as much as many rows do
 
 
 class _NeedsEveryPoint(BaseException):
     """An estimator asked for the stored points' own neighbours. Plugins must not catch this."""
 
 
-@serial_blas()
-def absorbed(state: State) -> State:
-    """Take in the pending rows, a group at a time."""
-    graph, first = state.graph, len(state.representatives)
-    if graph is not None and state.pending > _IN_PLACE * first:
-        links = aligned_copy(graph.links, state.pending + first // 4)
-        state = replace(state, graph=replace(graph, links=links))
-    while state.pending:
-        state = _absorb_group(state, min(state.pending, building.GROUP))
-    if (
-        state.graph is not None
-        and state.graph.form != LIFTED
-        and len(state.representatives) > first
-    ):
-        new = first + np.flatnonzero(
-            state.representatives[first:] == np.arange(first, len(state.representatives))
-        )
-        building.repair(state.graph, new.astype(np.int32))
-    return state
+def take_in(
+    state: State, rows: Rows, group: Vectors
+) -> tuple[NDArray[np.int32], NDArray[np.bool_] | None]:
+    """Link rows that lie in free slots. Returns their representatives, and which are loose."""
+    graph, points = state.graph, group.take(slice(None))
+    assert graph is not None and graph.traits is not None
+    graph.codes[rows] = graph.coder.encode(group)
+    if graph.spreads is not None:
+        graph.spreads[rows] = 0
+    loose = _misfits(graph, points)
+    candidates, radii = _nearest_nodes(state, points)
+    own = rows.astype(np.int32)
+    representatives = np.where(radii[:, 0] <= graph.copy_radius, candidates[:, 0], own)
+    state.structural_id[rows] = values = state.structural_id[candidates].sum(axis=1) / NEIGHBOURS
+    ids = candidates
+    if loose is not None:
+        representatives[loose] = own[loose]
+    if len(rows) > 1:
+        fitting = np.arange(len(rows)) if loose is None else np.flatnonzero(~loose)
+        representatives, peers = _among_peers(graph, group, own, representatives, fitting)
+        candidates = np.hstack([candidates, peers[0][:, :_PEERS]])
+        ids, radii = _merged((ids, radii), peers)
+    graph.traits[rows] = traits_of(graph, values, state.percentiles, radii[:, SETTLED - 1])
+    state.ledger.unmeasured.append((own, ids, radii))
+    is_node = representatives == own if loose is None else (representatives == own) & ~loose
+    if not is_node.all():
+        graph.links[own[~is_node]] = -1
+        own, candidates, points = own[is_node], candidates[is_node], points[is_node]
+    if len(own):
+        _link(state, own, candidates, points, FORWARD * 2 // 3)
+    return representatives, loose
+
+
+def relink(state: State, rows: NDArray[np.int32]) -> None:
+    """Find new links for nodes that have lost most of theirs."""
+    assert state.graph is not None
+    points, old = state.vectors.take(rows), state.graph.links[rows]
+    old[state.ledger.roles.take(old, mode="clip") != NODE] = -1
+    _link(state, rows, np.hstack([_nearest_nodes(state, points)[0], old]), points, FORWARD)
+
+
+def measure(state: State) -> None:
+    """Replace guesses of structural ID by the estimator's values, in place."""
+    if state.graph is None:
+        return _measure_by_scan(state)
+    assert state.graph.traits is not None
+    parts, state.ledger.unmeasured = state.ledger.unmeasured, []
+    rows, ids, radii = map(np.concatenate, zip(*parts, strict=True))
+    state.structural_id[rows] = dimension_of(state, state.vectors.take(rows), (ids, radii))
+    values = state.structural_id[rows] = state.structural_id[state.representatives[rows]]
+    state.graph.traits[rows] = traits_of(
+        state.graph, values, state.percentiles, radii[:, SETTLED - 1]
+    )
+    return None
 
 
 def neighbours_among_settled(state: State, queries: Floats) -> Neighbours:
-    """Euclidean neighbours, among the distinct rows that are not pending."""
-    if state.graph is None:
-        k = min(NEIGHBOURS, len(state.nodes))
-        return neighbours_of(state.vectors, state.nodes, k, None, queries)
-    vectors = state.vectors.first(len(state.representatives))
-    graph = replace(state.graph, vectors=vectors, form=EUCLIDEAN, duplicates=None)
-    rows, squares, _, _ = Walk(graph, NEIGHBOURS, _EFFORT, budget=_BUDGET).run(queries)
-    if (rows < 0).any():
-        return neighbours_of(state.vectors, state.nodes, NEIGHBOURS, None, queries)
-    return rows.astype(np.int32), np.sqrt(squares)
+    """Euclidean neighbours among the nodes, for a reader."""
+    if state.graph is None or len(state.nodes) <= NEIGHBOURS:
+        return _scanned(state, state.nodes, queries, min(NEIGHBOURS, len(state.nodes)))
+    is_node = np.zeros(len(state.labels), np.bool_)
+    is_node[state.nodes] = True
+    return _walked(state, _walk_among(state.graph, is_node, EUCLIDEAN), queries)
 
 
 def dimension_of(state: State, queries: Floats, neighbours: Neighbours) -> Floats:
@@ -74,7 +110,7 @@ def dimension_of(state: State, queries: Floats, neighbours: Neighbours) -> Float
     if ids.shape[1] < 3:
         return np.ones(len(queries), np.float32)
     around = Neighbourhood(
-        vectors=state.vectors.first(len(state.representatives)),
+        vectors=state.vectors,
         ids=ids,
         radii=radii,
         queries=queries,
@@ -87,52 +123,102 @@ def dimension_of(state: State, queries: Floats, neighbours: Neighbours) -> Float
         return state.structural_id[ids].mean(axis=1)
 
 
-def _absorb_group(state: State, count: int) -> State:
-    first = len(state.representatives)
-    rows = np.arange(first, first + count, dtype=np.int32)
-    group, points = state.vectors.subset(rows), state.vectors.take(rows)
-    ids, radii = neighbours_among_settled(state, points)
-    representatives = np.where(radii[:, 0] == 0, ids[:, 0], rows)[first_copies(group)]
-    values = dimension_of(state, points, (ids, radii))
-    values[representatives < first] = state.structural_id[representatives[representatives < first]]
-    state = replace(
-        state,
-        representatives=extended(state.representatives, representatives),
-        structural_id=extended(state.structural_id, values),
+def _measure_by_scan(state: State) -> None:
+    is_new = np.isinf(state.structural_id)
+    known, rows = (
+        state.nodes[~is_new[state.nodes]],
+        np.flatnonzero(is_new & (state.status != REMOVED)),
     )
-    if state.graph is None:
-        return state
-    traits = traits_of(state.graph, values, state.percentiles, radii[:, SETTLED - 1])
-    graph = _lengthened(
-        state, state.graph, state.graph.coder.encode(group), traits, representatives != rows
-    )
-    if (new := representatives == rows).any():
-        near = building.with_peers(graph, rows[new], ids[new])
-        insert = insert_outwards if graph.form == LIFTED else building.insert_group
-        insert(
-            replace(graph, vectors=state.vectors.first(len(state.representatives))), rows[new], near
-        )
-    return replace(state, graph=graph)
+    for part in building.slices_of(rows, state.vectors):
+        points = state.vectors.take(rows[part])
+        near = _scanned(state, known, points, min(NEIGHBOURS, len(known)))
+        state.structural_id[rows[part]] = dimension_of(state, points, near)
 
 
-def _lengthened(
-    state: State,
+def _misfits(graph: Graph, points: Floats) -> NDArray[np.bool_] | None:
+    """Rows whose norm breaks the graph's geometry. Every search scores them, until a refit."""
+    if graph.form == EUCLIDEAN:
+        return None
+    excess = np.sqrt(np.vecdot(points, points)) - graph.radius
+    loose = np.abs(excess) > 2 * EVEN_NORMS * graph.radius if graph.form == SPHERE else excess > 0
+    return loose if loose.any() else None
+
+
+def _among_peers(
     graph: Graph,
-    codes: NDArray[np.uint8],
-    traits: NDArray[np.uint8],
-    repeats: NDArray[np.bool_],
-) -> Graph:
-    assert graph.traits is not None
-    duplicates = graph.duplicates
-    if repeats.any():
-        duplicates = duplicate_chain(state.representatives)
-    elif duplicates is not None:
-        duplicates = extended(duplicates, np.full(len(codes), -1, np.int32))
-    return replace(
-        graph,
-        vectors=state.vectors,
-        codes=extended(graph.codes, codes),
-        links=extended(graph.links, building.no_links(len(codes))),
-        traits=extended(graph.traits, traits),
-        duplicates=duplicates,
-    )
+    group: Vectors,
+    rows: NDArray[np.int32],
+    representatives: NDArray[np.int32],
+    places: Rows,
+) -> tuple[NDArray[np.int32], Neighbours]:
+    """Group copies that come together, and find each row's nearest among the other new nodes."""
+    points, everyone = group.take(slice(None)), np.arange(len(rows))
+    places = places[representatives[places] == rows[places]]
+    found, squares = Scanner(group, places).search(points, NEIGHBOURS + 1)
+    leaders = everyone.copy()
+    near = np.where(squares[places] <= graph.copy_radius**2, found[places], len(rows))
+    leaders[places] = np.minimum(near.min(axis=1, initial=len(rows)), places)
+    if (leaders != everyone).any():
+        while (leaders[leaders] != leaders).any():
+            leaders = leaders[leaders]
+        representatives, places = representatives[leaders], places[leaders[places] == places]
+        found, squares = Scanner(group, places).search(points, NEIGHBOURS + 1)
+    squares[found == leaders[:, None]] = np.inf
+    ids, radii = _merged((np.where(np.isinf(squares), -1, rows[found]), np.sqrt(squares)))
+    return representatives, (ids, radii)
+
+
+def _merged(*lists: Neighbours) -> Neighbours:
+    ids, radii = (np.hstack(each) for each in zip(*lists, strict=True))
+    order = np.argsort(radii, axis=1, kind="stable")[:, :NEIGHBOURS]
+    order += np.arange(len(ids))[:, None] * ids.shape[1]
+    return ids.take(order), radii.take(order)
+
+
+def _link(state: State, rows: NDArray[np.int32], near: Links, points: Floats, most: int) -> None:
+    graph, ledger = state.graph, state.ledger
+    assert graph is not None
+    if graph.form == LIFTED:
+        far = _writer_walk(state, LIFTED).run(points).rows.astype(np.int32)
+        insert_outwards(graph, rows, near, np.where(far == rows[:, None], far[:, -1:], far))
+        ledger.assign(rows, NODE)
+        return
+    graph.links[rows] = choose_links(graph.vectors, rows, near, most)
+    ledger.assign(rows, NODE)
+    link_back(graph.vectors, graph.links, rows)
+    keep_reachable(graph.links, ledger.roles, rows)
+
+
+def _nearest_nodes(state: State, points: Floats) -> Neighbours:
+    return _walked(state, _writer_walk(state, EUCLIDEAN), points)
+
+
+def _writer_walk(state: State, form: int) -> Walk:
+    ledger, graph = state.ledger, state.graph
+    assert graph is not None
+    made_for, walk = ledger.walks.get(form, (None, None))
+    if made_for is not graph:
+        _, walk = ledger.walks[form] = graph, _walk_among(graph, ledger.is_node, form)
+    return walk  # type: ignore[no-any-return]
+
+
+def _walk_among(graph: Graph, is_node: NDArray[np.bool_], form: int) -> Walk:
+    graph = replace(graph, form=form, duplicates=None, spreads=None, loose=graph.loose[:0])
+    k, ratio = (NEIGHBOURS, _RATIO) if form == EUCLIDEAN else (_PRODUCTS, 1.0)
+    return Walk(graph, k, Effort.fixed(ratio), is_node, budget=_BUDGET)
+
+
+def _walked(state: State, walk: Walk, points: Floats) -> Neighbours:
+    rows, squares, _, gave_up = walk.run(points)
+    ids, radii = rows.astype(np.int32), np.sqrt(squares)
+    if gave_up and len(short := np.flatnonzero(ids[:, -1] < 0)):
+        nodes = np.flatnonzero(walk.allowed)  # type: ignore[arg-type]
+        ids[short], radii[short] = _scanned(state, nodes, points[short], NEIGHBOURS)
+    return ids, radii
+
+
+def _scanned(state: State, rows: NDArray[Any], points: Floats, k: int) -> Neighbours:
+    if k == 0:
+        return np.empty((len(points), 0), np.int32), np.empty((len(points), 0), np.float32)
+    found, squares = Scanner(state.vectors, rows).search(points, k)
+    return found.astype(np.int32), np.sqrt(squares)

@@ -18,7 +18,11 @@ class LivePoints:
     """See `engines.protocol.Points`. The state is settled."""
 
     def __init__(self, searcher: Searcher, state: State) -> None:
-        self._searcher, self._state, self._rows = searcher, state, state.live_rows
+        self._searcher, self._state, self._rows = (
+            searcher,
+            state,
+            state.live_in_order,
+        )
 
     @property
     def labels(self) -> Labels:
@@ -36,8 +40,10 @@ class LivePoints:
         return self._state.vectors.take(self._rows[places])
 
     def vectors(self) -> Vectors:
-        state = self._state
-        return state.vectors if state.live is None else state.vectors.subset(self._rows)
+        vectors, in_order = self._state.vectors, self._state.arrivals is None
+        return (
+            vectors if in_order and len(self._rows) == len(vectors) else vectors.subset(self._rows)
+        )
 
     def search(self, queries: Floats, k: int, recall: float, own: Places | None = None) -> Found:
         plan = self._searcher.plan(self._state, k, recall)

@@ -1,18 +1,20 @@
 """The graph engine: our own codes, links and kernels, over a copy of the host's vectors."""
 
 from dataclasses import replace
+from itertools import islice
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from sid_index.calibration.audit import Audit
 from sid_index.calibration.levels import Levels
-from sid_index.core.changes import with_rows, with_status
+from sid_index.core.changes import added, removed, upgraded, with_attributes, with_hidden
 from sid_index.core.core import Core
 from sid_index.core.explanation import Explanation
 from sid_index.core.exporting import contents_of
-from sid_index.core.labels import Directory, renumbered
+from sid_index.core.keeper import Change
 from sid_index.core.points import LivePoints
+from sid_index.core.slots import prepared, with_ledger
 from sid_index.core.state import HIDDEN, LIVE, REMOVED, Settings, State
 from sid_index.engines.protocol import Columns, Matches, Places
 from sid_index.filters.filtering import Selection, allowed_rows, filtered
@@ -21,6 +23,7 @@ from sid_index.hosts.contents import Blueprint, Contents, Labels
 from sid_index.hosts.reading import codec_for, write_host
 from sid_index.search.scan import Found
 from sid_index.search.vectors import Floats, Vectors
+from sid_index.storage.container import blanked
 from sid_index.storage.schema.state import GraphRecord, check_state
 
 
@@ -32,7 +35,6 @@ class GraphEngine(Core):
     def __init__(self, state: State, levels: Levels | None = None) -> None:
         super().__init__(state, levels)
         self.version = 0
-        self._directory = Directory(np.empty(0, np.int64))
 
     @property
     def settings(self) -> Settings:
@@ -57,28 +59,38 @@ class GraphEngine(Core):
         return self.searcher.explain(state, queries, k, recall, _allowed(state, only))
 
     def maintain(self) -> None:
-        self.settled()
+        self.finish_upkeep()
         self.searcher.check.finish()
 
     def stats(self) -> dict[str, Any]:
-        return self.searcher.stats() | {"pending": self.state.pending}
+        state = self.state
+        return {
+            **self.searcher.stats(),
+            **self.upkeep_counts,
+            "rows": state.live_count,
+            "pending": state.pending + (0 if state.graph is None else len(state.graph.loose)),
+            "upkeep_running": self.is_busy,
+            "bytes": state.nbytes,
+        }
 
     def count(self, with_hidden: bool = False) -> int:
         state = self.state
-        return int(np.count_nonzero(state.status != REMOVED)) if with_hidden else state.live_count
+        return state.held_count if with_hidden else state.live_count
 
     def labels(self, with_hidden: bool = False) -> Labels:
         state = self.state
-        return state.labels[state.status != REMOVED if with_hidden else state.live_rows]
+        return state.labels[
+            state.oldest_first(state.held_rows) if with_hidden else state.live_in_order
+        ]
 
     def find(self, labels: Labels) -> Matches:
         state = self.state
-        places, rows = self._find(state, labels)
+        places, rows = state.find(labels)
         return Matches(places, state.status[rows] == HIDDEN)
 
     def fetch(self, labels: Labels) -> tuple[Places, Floats]:
         state = self.state
-        places, rows = self._find(state, labels)
+        places, rows = state.find(labels)
         live = state.status[rows] == LIVE
         return places[live], state.vectors.take(rows[live])
 
@@ -92,60 +104,42 @@ class GraphEngine(Core):
         attributes: Columns | None = None,
         replacing: Labels | None = None,
     ) -> None:
-        def change(state: State) -> State:
-            table, rows = state.attributes, len(state.labels) + np.arange(len(labels))
-            if replacing is not None:
-                if table:
-                    places, earlier = self._find(state, labels)
-                    table = table.with_copies(earlier, rows[places])
-                state = with_status(state, self._find(state, replacing)[1], REMOVED)
-            table = table.with_values(rows, attributes or {})
-            return replace(with_rows(state, vectors, labels), attributes=table)
-
-        self._change(change)
-
-    def set_attributes(self, labels: Labels, attributes: Columns) -> None:
-        def change(state: State) -> State:
-            places, rows = self._find(state, labels)
-            return replace(state, attributes=state.attributes.with_values(rows, attributes, places))
-
-        self.update(change)
+        self._change(
+            lambda state: added(state, vectors, labels, attributes, replacing), len(labels)
+        )
 
     def remove(self, labels: Labels, renumber: bool = False) -> int:
-        def change(state: State) -> State:
-            state = with_status(state, rows, REMOVED)
-            return renumbered(state, by_label=True) if renumber else state
-
         with self.lock:
-            if len(rows := np.unique(self._find(self.state, labels)[1])):
-                self._change(change)
-        return len(rows)
+            count = self.state.held_count
+            self._change(lambda state: removed(state, labels, renumber), len(labels))
+            return count - self.state.held_count
 
     def set_hidden(self, labels: Labels, hidden: bool) -> int:
-        status = HIDDEN if hidden else LIVE
         with self.lock:
-            rows = self._find(self.state, labels)[1]
-            if len(rows := rows[self.state.status[rows] != status]):
-                self._change(lambda state: with_status(state, rows, status))
-        return len(rows)
+            count = self.state.live_count
+            self._change(lambda state: with_hidden(state, labels, hidden), 0)
+            return abs(count - self.state.live_count)
+
+    def set_attributes(self, labels: Labels, attributes: Columns) -> None:
+        self.update(lambda state: with_attributes(state, labels, attributes))
 
     def some_hidden(self, count: int) -> Labels:
-        state = self.state
-        return state.labels[np.flatnonzero(state.status == HIDDEN)[:count]]
+        with self.lock:
+            self.state = state = with_ledger(self.state)
+            return state.labels[list(islice(state.ledger.hidden, count))]
 
     def contents(
         self, blueprint: Blueprint, keep_hidden: bool, with_links: bool = True
     ) -> Contents:
         with self.lock:
-            return contents_of(self.settled(), blueprint, keep_hidden, with_links)
+            return contents_of(self.state, blueprint, keep_hidden, with_links)
 
     def to_host(self, blueprint: Blueprint, keep_hidden: bool) -> Any:
         return write_host(self.contents(blueprint, keep_hidden))
 
     def record(self) -> GraphRecord:
-        state = _without_stray_links(self.state)
-        attributes = state.attributes.without(np.flatnonzero(state.status == REMOVED))
-        return GraphRecord(replace(state, attributes=attributes), self.searcher.check.levels)
+        self.mend()
+        return GraphRecord(_without_traces(self.state), self.searcher.check.levels)
 
     @classmethod
     def restored(cls, record: GraphRecord, blueprint: Blueprint, mapped: bool) -> Self:
@@ -159,29 +153,33 @@ class GraphEngine(Core):
         require(dim == state.vectors.dim, "its host and its vectors differ in dimension")
         if mapped:  # which tells scans to keep no copies of them
             state.vectors.data.flags.writeable = False
-        return cls(state, record.levels)
+        state = upgraded(state)
+        return cls(state if mapped else prepared(state), record.levels)
 
-    def _change(self, change: Any) -> None:
+    def _change(self, change: Change, rows: int) -> None:
         with self.lock:
             self.version += 1
-            self.update(change)
-
-    def _find(self, state: State, labels: Labels) -> tuple[Places, Places]:
-        directory = self._directory
-        if not directory.serves(state.labels):
-            directory = self._directory = Directory(state.labels)
-        return directory.find(state, labels)
+            if not self.update(change, rows):
+                self.version -= 1
 
 
 def _allowed(state: State, only: Selection | None) -> Any:
     return None if only is None else allowed_rows(state, only)
 
 
-def _without_stray_links(state: State) -> State:
-    """An interrupted change can leave links to rows that were never added."""
-    graph = state.graph
-    if graph is None or graph.links.max() < len(graph.links):
-        return state
-    links = np.where(graph.links < len(graph.links), graph.links, -1)
-    links = np.take_along_axis(links, np.argsort(links < 0, axis=1, kind="stable"), axis=1)
-    return replace(state, graph=replace(graph, links=links))
+def _without_traces(state: State) -> State:
+    """For a file: nothing of the removed rows, and no link that a failed change has left."""
+    gone, graph = np.flatnonzero(state.status == REMOVED), state.graph
+    if graph is not None:
+        graph = replace(graph, codes=blanked(graph.codes, gone))
+        if graph.links.max() >= len(graph.links):
+            links = np.where(graph.links < len(graph.links), graph.links, -1)
+            links = np.take_along_axis(links, np.argsort(links < 0, axis=1, kind="stable"), axis=1)
+            graph = replace(graph, links=links)
+    return replace(
+        state,
+        vectors=replace(state.vectors, data=blanked(state.vectors.data, gone)),
+        labels=blanked(state.labels, gone),
+        graph=graph,
+        attributes=state.attributes.without(gone),
+    )

@@ -1,5 +1,6 @@
 """Choosing links from candidates, by the half-space rule: strict first, then relaxed."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 from sid_index.graph.half_space import choose, start_choosing
 from sid_index.kernels.compiler import inline, kernel
 from sid_index.kernels.distances import squared_l2
-from sid_index.kernels.memory import Pointer, ahead, keep_until_here, start_of
+from sid_index.kernels.memory import Pointer, ahead, keep_until_here, recast, start_of
 from sid_index.kernels.structs import Record
 from sid_index.kernels.threads import for_chunks
 from sid_index.search.graph import DEGREE
@@ -19,8 +20,9 @@ Links = NDArray[np.int32]  # (rows, width), padded with -1
 
 FORWARD = 24  # links that a row picks itself; the rest of its slots are for links back
 _RELAX = np.float32(1.15**2)
-_FEWEST = 8  # one very central row, such as a zero vector, can shadow all other candidates
-_FORCED = 4  # slots that `force_links` may take from a full row
+_PRUNED = DEGREE - 2  # links that a row keeps when it overflows
+FEWEST = 8  # one very central row, such as a zero vector, can shadow all other candidates
+FORCED = 4  # slots that `force_links` may take from a full row
 _MOST_CANDIDATES = 128
 _SLICE = 1 << 16
 
@@ -38,25 +40,13 @@ def choose_links(vectors: Vectors, rows: NDArray[Any], candidates: Links, most: 
     return out
 
 
-def link_back(vectors: Vectors, links: Links, sources: NDArray[Any], width: int = DEGREE) -> None:
-    """Give the targets of the sources' first `width` links a link in return."""
-    parts = np.array_split(sources, len(sources) // _SLICE + 1)
-    edges = np.concatenate([_one_way_edges(links, part.astype(np.int32), width) for part in parts])
-    add_links(vectors, links, edges)
-
-
-def add_links(vectors: Vectors, links: Links, edges: NDArray[np.int64]) -> None:
-    """Add edges, each `row << 32 | target`. A row that would overflow chooses its links anew."""
-    edges.sort()
-    bounds = np.append(edges[::_SLICE] >> 32 << 32, np.iinfo(np.int64).max)
-    cuts = np.searchsorted(edges, bounds)
-
-    def work(part: int, _: int) -> None:
-        rows, candidates = _append(links, edges[cuts[part] : cuts[part + 1]])
-        if len(rows):
-            links[rows] = choose_links(vectors, rows, candidates, DEGREE - 2)
-
-    for_chunks(work, len(cuts) - 1, 1)
+def link_back(vectors: Vectors, links: Links, sources: NDArray[Any]) -> None:
+    """Give the targets of the sources' links a link in return. Full rows choose theirs anew."""
+    parts = range(0, len(sources), _SLICE)
+    edges = [_one_way_edges(links, sources[at : at + _SLICE].astype(np.int32)) for at in parts]
+    ordered = np.concatenate([np.empty(0, np.int64), *edges])
+    ordered.sort()
+    for_chunks(partial(_add_edges, vectors.struct.address, links, ordered), len(ordered), 4096)
 
 
 def force_links(links: Links, sources: NDArray[Any], targets: NDArray[Any]) -> None:
@@ -67,45 +57,53 @@ def force_links(links: Links, sources: NDArray[Any], targets: NDArray[Any]) -> N
     used = (links[sources] >= 0).sum(axis=1)
     free = DEGREE - used
     slots = np.where(turn < free, used + turn, used - 1 - (turn - free))
-    fits = turn < np.maximum(free, _FORCED)
+    fits = turn < np.maximum(free, FORCED)
     links[sources[fits], slots[fits]] = targets[fits]
 
 
-def _one_way_edges(links: Links, sources: NDArray[np.int32], width: int) -> NDArray[np.int64]:
-    edges = np.empty(len(sources) * width, np.int64)
-    return edges[: _list_one_way_edges(links, sources, width, edges)].copy()
+def _one_way_edges(links: Links, sources: NDArray[np.int32]) -> NDArray[np.int64]:
+    """The missing links back, each as `row << 32 | target`."""
+    edges = np.empty(len(sources) * DEGREE, np.int64)
+    return edges[: _list_one_way_edges(links, sources, edges)].copy()
 
 
 @kernel
-def _list_one_way_edges(
-    links: Links, sources: NDArray[np.int32], width: int, out: NDArray[np.int64]
-) -> int:
+def _list_one_way_edges(links: Links, sources: NDArray[np.int32], out: NDArray[np.int64]) -> int:
     count = 0
     for place in range(len(sources)):
-        source = sources[place]
-        for slot in range(width):
+        source = np.int64(sources[place])
+        for slot in range(DEGREE):
             target = links[source, slot]
             if 0 <= target < len(links):
                 out[count] = np.int64(target) << 32 | source
-                count += not _is_among(
-                    np.int64(source), ahead(start_of(links), target * DEGREE), DEGREE
-                )
+                count += not is_among(source, ahead(start_of(links), target * DEGREE), DEGREE)
     return count
 
 
-def _append(links: Links, edges: NDArray[np.int64]) -> tuple[NDArray[Any], Links]:
-    """Append sorted edges where they fit. Returns the other rows, and all their candidates."""
-    rows, first, counts = np.unique(edges >> 32, return_index=True, return_counts=True)
-    width = min(DEGREE + counts.max(initial=0), _MOST_CANDIDATES)
-    merged = np.full((len(rows), width), -1, np.int32)
-    merged[:, :DEGREE] = links[rows]
-    used = (merged[:, :DEGREE] >= 0).sum(axis=1)
-    slots = np.arange(len(edges)) + np.repeat(used - first, counts)
-    fitting = slots < width
-    merged[np.repeat(np.arange(len(rows)), counts)[fitting], slots[fitting]] = edges[fitting]
-    roomy = used + counts <= DEGREE
-    links[rows[roomy]] = merged[roomy, :DEGREE]
-    return rows[~roomy], merged[~roomy]
+@kernel
+def _add_edges(address: int, links: Links, edges: NDArray[np.int64], start: int, stop: int) -> None:
+    """Add the sorted edges of each row whose first edge lies from `start` to `stop`."""
+    vectors, offered = store_at(address), np.empty(_MOST_CANDIDATES, np.int32)
+    scratch, at = np.empty(_scratch_size(vectors, len(offered)), np.float32), start
+    while 0 < at < stop and edges[at] >> 32 == edges[start - 1] >> 32:
+        at += 1
+    while at < stop:
+        row, count = edges[at] >> 32, 0
+        own = ahead(start_of(links), row * DEGREE)
+        for slot in range(DEGREE):
+            offered[count] = own[slot]
+            count += own[slot] >= 0
+        while at < len(edges) and edges[at] >> 32 == row:
+            if count < len(offered):
+                offered[count], count = edges[at] & 0xFFFFFFFF, count + 1
+            at += 1
+        if count > DEGREE:
+            offer = start_of(offered), count
+            _choose_among(vectors, row, offer, np.int64(_PRUNED), start_of(scratch), own)
+        else:
+            for slot in range(DEGREE):
+                own[slot] = offered[slot] if slot < count else -1
+    keep_until_here((scratch, offered))
 
 
 @kernel
@@ -113,25 +111,41 @@ def _choose(
     address: int, rows: NDArray[np.int32], candidates: Links, most: int, out: Links
 ) -> None:
     vectors, width = store_at(address), candidates.shape[1]
-    points = np.empty((DEGREE + 2) * (vectors.dim + BUFFER_SLACK), np.float32)
-    floats, ints = np.empty(2 * width, np.float32), np.empty(3 * width, np.int32)
-    keys = np.empty(width, np.int64)
-    squares, gaps = start_of(floats), ahead(start_of(floats), width)
-    near, compared = start_of(ints), ahead(start_of(ints), width)
-    work, fewest = (gaps, compared, ahead(compared, width)), min(most, _FEWEST)
+    scratch = np.empty(_scratch_size(vectors, width), np.float32)
     for place in range(len(rows)):
-        offered = ahead(start_of(candidates), place * width)
-        count = _rank(vectors, rows[place], offered, width, start_of(points), start_of(keys))
-        for at in range(count):
-            near[at], squares[at] = key_row(keys[at]), key_cost(keys[at])
-        start_choosing(work, count)
-        chosen = 0
-        for relax, limit in ((np.float32(1), most), (_RELAX, most), (np.float32(1e6), fewest)):
-            offer = (near, squares, count)
-            chosen = choose(vectors, start_of(points), offer, work, chosen, limit, relax)
-        for slot in range(DEGREE):
-            out[place, slot] = near[work[2][slot]] if slot < chosen else -1
-    keep_until_here((points, floats, ints, keys))
+        offer = ahead(start_of(candidates), place * width), width
+        chosen = ahead(start_of(out), place * DEGREE)
+        _choose_among(vectors, np.int64(rows[place]), offer, most, start_of(scratch), chosen)
+    keep_until_here(scratch)
+
+
+@inline
+def _scratch_size(vectors: Record, width: int) -> int:
+    return 7 * width + (DEGREE + 2) * (vectors.dim + BUFFER_SLACK)
+
+
+@inline
+def _choose_among(
+    vectors: Record, row: int, offer: Any, most: int, scratch: Pointer, out: Pointer
+) -> None:
+    """Fill out (DEGREE,) from `offer`, which is a pointer to candidates and their number."""
+    offered, width = offer
+    keys, squares, gaps = (
+        recast(scratch, np.int64),
+        ahead(scratch, 2 * width),
+        ahead(scratch, 3 * width),
+    )
+    near, points = recast(ahead(scratch, 4 * width), np.int32), ahead(scratch, 7 * width)
+    work = gaps, ahead(near, width), ahead(near, 2 * width)
+    count = _rank(vectors, row, offered, width, points, keys)
+    for at in range(count):
+        near[at], squares[at] = key_row(keys[at]), key_cost(keys[at])
+    start_choosing(work, count)
+    chosen, fewest = 0, min(most, FEWEST)
+    for relax, limit in ((np.float32(1), most), (_RELAX, most), (np.float32(1e6), fewest)):
+        chosen = choose(vectors, points, (near, squares, count), work, chosen, limit, relax)
+    for slot in range(DEGREE):
+        out[slot] = near[work[2][slot]] if slot < chosen else -1
 
 
 @inline
@@ -146,7 +160,7 @@ def _rank(
     count = 0
     for at in range(width):
         other = np.int64(offered[at])
-        if not 0 <= other < vectors.count or other == row or _is_among(other, offered, at):
+        if not 0 <= other < vectors.count or other == row or is_among(other, offered, at):
             continue
         key = make_key(squared_l2(point, decoded(vectors, other, buffers), vectors.dim), other)
         place = count
@@ -157,7 +171,7 @@ def _rank(
 
 
 @inline
-def _is_among(row: int, rows: Pointer, count: int) -> bool:
+def is_among(row: int, rows: Pointer, count: int) -> bool:
     found = np.int32(0)
     for at in range(count):
         found |= np.int32(rows[at] == np.int32(row))

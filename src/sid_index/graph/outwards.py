@@ -6,37 +6,48 @@ Each row leads with links by product, and keeps a few Euclidean ones so that all
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sid_index.graph.building import Rows, slices_of, walk_to
-from sid_index.graph.linking import Links, choose_links
+from sid_index.graph.linking import Links, choose_links, is_among
+from sid_index.kernels.compiler import kernel
+from sid_index.kernels.memory import ahead, start_of
 from sid_index.progress import stage
 from sid_index.search.graph import DEGREE, Graph
 
-_BY_PRODUCT, _FORWARD, _ROUNDS = 20, 12, 2
+BY_PRODUCT = 20  # the leading slots, which hold links by product
+_FORWARD, _ROUNDS = 12, 2
 
 
 def link_outwards(graph: Graph, nodes: Rows, by_product: Links | None) -> None:
     """Put a host's links, or else our own by product, in front of the Euclidean ones."""
     euclidean = graph.links[:, : DEGREE // 2].copy()
     for _ in range(_ROUNDS if by_product is None else 1):
-        leading = _own_links(graph, nodes) if by_product is None else by_product[:, :_BY_PRODUCT]
+        leading = _own_links(graph, nodes) if by_product is None else by_product[:, :BY_PRODUCT]
         for part in slices_of(nodes, graph.vectors):
             rows = nodes[part]
             graph.links[rows] = _without_repeats(np.hstack([leading[rows], euclidean[rows]]))
 
 
-def insert_outwards(graph: Graph, rows: Rows, near: Links) -> None:
-    """Link new rows. Links back take Euclidean slots, since choosing anew would drop the others."""
-    far = _largest_products(graph, rows, 4 * _FORWARD)
+def insert_outwards(graph: Graph, rows: Rows, near: Links, far: Links) -> None:
+    """Link new rows, given their `near` rows and those of the largest products with them."""
     # The largest products are hubs that every new row would ask. The nearest of them have room.
     near, peers = (choose_links(graph.vectors, rows, each, _FORWARD) for each in (near, far))
     graph.links[rows] = _without_repeats(np.hstack([far[:, :_FORWARD], peers[:, :8], near]))
-    for sources in (*near.T[:2], *peers.T[:_FORWARD]):
-        sources, targets = sources[sources >= 0], rows[sources >= 0]
-        used = (graph.links[sources] >= 0).sum(axis=1)
-        slots = np.where(used < DEGREE, used, _BY_PRODUCT + targets % (DEGREE - _BY_PRODUCT))
-        new = (graph.links[sources] != targets[:, None]).all(axis=1)
-        graph.links[sources[new], slots[new]] = targets[new]
+    _link_from(graph.links, np.hstack([near[:, :2], peers[:, :_FORWARD]]), rows)
+
+
+@kernel
+def _link_from(links: Links, sources: Links, targets: NDArray[np.int32]) -> None:
+    """A full row gives up a Euclidean link, since choosing anew would drop the others."""
+    for place in range(len(targets)):
+        target = np.int64(targets[place])
+        for at in range(sources.shape[1]):
+            own, used = ahead(start_of(links), np.int64(sources[place, at]) * DEGREE), 0
+            if sources[place, at] >= 0 and not is_among(target, own, DEGREE):
+                for slot in range(DEGREE):
+                    used += own[slot] >= 0
+                own[used if used < DEGREE else BY_PRODUCT + target % (DEGREE - BY_PRODUCT)] = target
 
 
 def _own_links(graph: Graph, nodes: Rows) -> Links:

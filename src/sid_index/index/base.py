@@ -33,7 +33,6 @@ Where = Mapping[str, Any]
 class Index:
     def __init__(self, engine: Engine, blueprint: Blueprint) -> None:
         self._engine, self._blueprint, self._codec = engine, blueprint, engine.codec(blueprint)
-        self._core: Any = engine
         self._by_product = engine.settings.metric != "l2"
         self._first_version = engine.version
         self._told_of_effort = False

@@ -11,6 +11,7 @@ from functools import cache
 from threadpoolctl import ThreadpoolController
 
 _limit: ContextVar[int | None] = ContextVar("threads", default=None)
+_pause: ContextVar[Callable[[], None] | None] = ContextVar("pause", default=None)
 
 
 def thread_count() -> int:
@@ -30,6 +31,16 @@ def using_threads(count: int | None) -> Iterator[None]:
         yield
     finally:
         _limit.reset(token)
+
+
+@contextmanager
+def between_chunks(pause: Callable[[], None]) -> Iterator[None]:
+    """Have the enclosed work call `pause` often, in this thread. It may wait, or raise."""
+    token = _pause.set(pause)
+    try:
+        yield
+    finally:
+        _pause.reset(token)
 
 
 @contextmanager
@@ -94,17 +105,24 @@ def for_chunks(work: Callable[[int, int], object], count: int, chunk: int) -> No
 
     The calling thread works too, so Ctrl-C is felt after one chunk. No work outlives the call.
     """
+    if (pause := _pause.get()) is not None:
+        pause()
+    if 0 < count <= chunk:
+        work(0, count)
+        return
     starts = iter(range(0, count, chunk))
 
     def drain() -> None:
         try:
             for start in starts:
                 work(start, min(start + chunk, count))
+                if (pause := _pause.get()) is not None:
+                    pause()
         finally:
             for _ in starts:  # after an error, leave nothing for the other threads
                 pass
 
-    extra = min(thread_count(), -(-count // chunk)) - 1 if count > chunk else 0
+    extra = min(thread_count(), -(-count // chunk)) - 1
     helpers = [_pool().submit(drain) for _ in range(extra)]
     try:
         with using_threads(1):

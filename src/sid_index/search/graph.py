@@ -1,17 +1,17 @@
 """Everything that a walk reads."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.kernels.memory import BYTES, FLOAT, INT, INT32S, UINT32S
+from sid_index.kernels.memory import BYTES, FLOAT, FLOATS, INT, INT32S, UINT32S
 from sid_index.kernels.structs import Struct, StructType
 from sid_index.search.codes import Coder
 from sid_index.search.entries import Entries
 from sid_index.search.estimates import EUCLIDEAN
-from sid_index.search.vectors import Vectors
+from sid_index.search.vectors import Floats, Vectors
 
 DEGREE = 32  # links per row: two cache lines
 HARDNESS, RADIUS = range(2)  # the columns of `Graph.traits`
@@ -31,6 +31,9 @@ _GRAPH = StructType(
     radius=FLOAT,
     traits=BYTES,
     duplicates=INT32S,
+    spreads=FLOATS,
+    loose=INT32S,
+    loose_count=INT,
 )
 graph_at = _GRAPH.view
 
@@ -39,7 +42,8 @@ graph_at = _GRAPH.view
 class Graph:
     """A walk skips links to rows that it does not hold, so `links` may change under it.
 
-    Rows of `vectors` beyond those of `codes` are not linked yet: every walk scores them exactly.
+    Rows of `vectors` beyond those of `codes` are not linked yet. Every walk scores them exactly,
+    and also the `loose` rows.
     """
 
     vectors: Vectors
@@ -50,7 +54,10 @@ class Graph:
     form: int = EUCLIDEAN
     radius: float = 0.0  # the largest norm, for the forms that compare by product
     traits: NDArray[np.uint8] | None = None  # per row: its percentile of ID, and its radius
-    duplicates: NDArray[np.int32] | None = None  # per row: the next row with the same vector, or -1
+    duplicates: NDArray[np.int32] | None = None  # per row: the next row of its group, or -1
+    spreads: Floats | None = None  # per node: a bound on the distance to any row of its group
+    copy_radius: float = 0.0  # within which a new row is a near copy of a node
+    loose: NDArray[np.int32] = field(default_factory=lambda: np.empty(0, np.int32))  # unlinked rows
 
     @cached_property
     def struct(self) -> Struct:
@@ -67,4 +74,7 @@ class Graph:
             radius=self.radius,
             traits=self.traits,
             duplicates=self.duplicates,
+            spreads=self.spreads,
+            loose=self.loose,
+            loose_count=len(self.loose),
         )

@@ -31,6 +31,7 @@ Rows = NDArray[np.integer[Any]]
 
 _FLOAT32, _UINT8, _FLOAT16, _CODED = range(4)
 _BLOCK_VALUES = 1 << 19
+ROOM = 2  # spare rows per row, which take no memory until used. A refit comes before the last.
 BUFFER_SLACK = 16  # floats that `decoded` may write past the end of a vector
 
 _STORE = StructType(
@@ -70,11 +71,11 @@ class Vectors:
     def from_blocks(cls, blocks: Iterable[NDArray[Any]], count: int, dim: int) -> Self:
         """Check and copy consecutive blocks of rows: as bytes if that loses nothing."""
         check_size(count, dim)
-        data, start = aligned((count, dim), np.uint8), 0
+        data, start = aligned((count, dim), np.uint8, ROOM * count), 0
         for block in blocks:
             part = slice(start, start + len(block))
             if data.dtype == np.uint8 and not _copied_exactly(block, data[part]):
-                earlier, data = data[:start], aligned((count, dim), np.float32)
+                earlier, data = data[:start], aligned((count, dim), np.float32, ROOM * count)
                 data[:start] = earlier
             if data.dtype == np.float32:
                 check_finite(block, "the vectors", start)

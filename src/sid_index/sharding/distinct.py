@@ -28,7 +28,7 @@ class Distinct:
     def of(cls, state: State) -> "Distinct":
         """From a settled state. The arrays have one more entry, which a row of -1 reads."""
         representatives, size = (
-            state.representatives[state.live_rows],
+            state.representatives[state.live_in_order],
             len(state.representatives) + 1,
         )
         copies, places = np.bincount(representatives, minlength=size), np.full(size, -1, np.int32)
@@ -36,7 +36,7 @@ class Distinct:
         return cls(state, np.flatnonzero(copies).astype(np.int32), copies, places)
 
     def vectors_at(self, places: Any) -> Floats:
-        return self.state.vectors.take(self.state.live_rows[places])
+        return self.state.vectors.take(self.state.live_in_order[places])
 
     def neighbours(self, points: Floats, k: int) -> Neighbours:
         """Places and Euclidean distances (m, k), padded with -1 and inf."""

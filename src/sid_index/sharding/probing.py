@@ -92,7 +92,7 @@ def _exact(store: Store, queries: Floats, stored: NDArray[np.bool_], k: int) -> 
     repeats = np.diff(copies.cumsum(axis=1).clip(max=k), axis=1, prepend=0)
     # Rows that a restart left unmeasured fall back on the shard's own estimate.
     values = np.concatenate(
-        [store.values, state.structural_id[state.live_rows[len(store.values) :]]]
+        [store.values, state.structural_id[state.live_in_order[len(store.values) :]]]
     )
     dimensions = np.append(values, np.float32(0))[distinct.places[rows[:, 0]]]
     return np.repeat(costs, repeats.ravel()).reshape(-1, k), own_rows.astype(np.int32), dimensions

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from sid_index.core.changes import maintained, with_rows, with_status
-from sid_index.core.state import REMOVED, State
+from sid_index.core.changes import added, removed
+from sid_index.core.state import State
+from sid_index.core.upkeep import maintained
 from sid_index.engines import saving
 from sid_index.engines.graph import GraphEngine
 from sid_index.hosts.adapter import require
@@ -74,7 +75,7 @@ class Store:
 
     def labels(self) -> Labels:
         state = self.core.state
-        return state.labels[state.live_rows]
+        return state.labels[state.live_in_order]
 
     def count(self, labels: Labels) -> int:
         return int(np.isin(self.labels(), labels).sum())
@@ -125,7 +126,7 @@ class Store:
             state, values = self._changed(change)
             write_record(self._folder / f"{ticket}.change", change)
             self._take(state, values, ticket, len(labels))
-            refitted = state.table is not before.table
+            refitted = state.fits != before.fits
             long = (
                 self._entries > _MOST_ENTRIES or self._journalled > _MOST_JOURNALLED * self.size()
             )
@@ -144,12 +145,12 @@ class Store:
         state, values = self.core.state, self.values
         if change.rows is None:
             gone = np.isin(self.labels(), change.labels)
-            changed = with_status(state, state.live_rows[gone], REMOVED)
+            changed = removed(state, change.labels)
             values = values[~gone[: len(values)]]
         else:
-            changed = with_rows(state, self._codec.encode(change.rows), change.labels)
+            changed = added(state, self._codec.encode(change.rows), change.labels)
         changed = maintained(changed)
-        return changed, values if changed.fitted == state.fitted else values[:0]
+        return changed, values if changed.fits == state.fits else values[:0]
 
     def _hold(self, engine: Any, blueprint: Blueprint, values: Floats, ticket: int) -> None:
         self.core, self._blueprint = engine, blueprint

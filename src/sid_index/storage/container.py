@@ -6,6 +6,7 @@ import mmap
 import os
 import struct
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -14,6 +15,7 @@ from xxhash import xxh3_64, xxh3_64_intdigest
 
 from sid_index.hosts.adapter import require
 from sid_index.kernels.memory import aligned
+from sid_index.search.vectors import ROOM
 
 VERSION = 2
 MAGIC = b"\x89SID\r\n\x1a\n"  # as in PNG, a transfer that mangles binary files mangles this
@@ -28,6 +30,19 @@ _DTYPES = {np.dtype(code).name: np.dtype("<" + code) for code in _CODES}
 Entry = dict[str, Any]  # where an array lies, its type, shape and checksum
 
 
+class _Blanked(np.ndarray):
+    rows: NDArray[np.int64] = np.empty(0, np.int64)
+
+
+def blanked(array: NDArray[Any], rows: NDArray[np.int64]) -> NDArray[Any]:
+    """A view that a `Writer` writes with zeros in these ascending rows, without a whole copy."""
+    if len(rows) == 0:
+        return array
+    view = array.view(_Blanked)
+    view.rows = rows
+    return view
+
+
 class Writer:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
@@ -35,8 +50,13 @@ class Writer:
 
     def array(self, array: NDArray[Any]) -> Entry:
         offset, checksum = self._file.tell(), xxh3_64()
-        data = _bytes_of(np.ascontiguousarray(array, _DTYPES[array.dtype.name]))
-        for chunk in (*_chunks(data), memoryview(bytes(-len(data) % _ALIGNMENT))):
+        plain = np.ascontiguousarray(array, _DTYPES[array.dtype.name])
+        chunks = (
+            _chunks_with_zeros(plain, array.rows)
+            if isinstance(array, _Blanked)
+            else _chunks(_bytes_of(plain))
+        )
+        for chunk in chain(chunks, [memoryview(bytes(-plain.nbytes % _ALIGNMENT))]):
             checksum.update(chunk)
             self._file.write(chunk)
         return {
@@ -94,7 +114,7 @@ class Reader:
     def _read(
         self, offset: int, shape: tuple[int, ...], dtype: Any, padding: int
     ) -> tuple[NDArray[Any], xxh3_64]:
-        array, checksum = aligned(shape, dtype), xxh3_64()
+        array, checksum = aligned(shape, dtype, ROOM * shape[0]), xxh3_64()
         self._file.seek(offset)
         for chunk in _chunks(_bytes_of(array)):
             self._file.readinto(chunk)  # type: ignore[attr-defined]
@@ -126,3 +146,14 @@ def _bytes_of(array: NDArray[Any]) -> memoryview:
 
 def _chunks(data: memoryview) -> Iterator[memoryview]:
     return (data[start : start + _CHUNK] for start in range(0, len(data), _CHUNK))
+
+
+def _chunks_with_zeros(array: NDArray[Any], rows: NDArray[np.int64]) -> Iterator[memoryview]:
+    step = _CHUNK // array.strides[0] + 1
+    for start in range(0, len(array), step):
+        chunk, (first, last) = (
+            array[start : start + step].copy(),
+            rows.searchsorted([start, start + step]),
+        )
+        chunk[rows[first:last] - start] = 0
+        yield _bytes_of(chunk)

@@ -1,6 +1,7 @@
 """The saved form of vectors, codes and links."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sid_index.checks import check_size
 from sid_index.hosts.adapter import require
@@ -28,6 +29,7 @@ declare(
     radius="radius",
     traits="traits",
     twins="duplicates",
+    loose="loose",
 )
 declare(
     Coder,
@@ -68,14 +70,21 @@ def check_graph(graph: Graph, count: int) -> None:
     check_shapes((count, 2), traits=graph.traits)
     rows = graph.entries.rows
     require(len(rows) in _TREE_BLOCKS and rows.shape[1:] == (FAN,), "its entries are no tree")
-    check_range(0, count, entries=rows)
+    check_range(0, count, entries=rows, loose=graph.loose)
+    require(graph.loose.ndim == 1, "its loose rows are no list")
     if graph.duplicates is not None:
         check_shapes((count,), duplicates=graph.duplicates)
         check_range(-1, count, duplicates=graph.duplicates)
-        require(
-            ((graph.duplicates < 0) | (graph.duplicates > np.arange(count))).all(),
-            "its duplicates loop",
-        )
+        require(_chains_end(graph.duplicates), "its duplicates loop")
+
+
+def _chains_end(following: NDArray[np.int32]) -> bool:
+    """By pointer doubling."""
+    following, rows = following.copy(), np.flatnonzero(following >= 0)
+    for _ in range(len(following).bit_length()):
+        following[rows] = following[following[rows]]
+        rows = rows[following[rows] >= 0]
+    return len(rows) == 0
 
 
 def check_codes(graph: Graph, count: int, dim: int) -> None:

@@ -35,6 +35,8 @@ declare(
     table="table",
     fitted="fitted",
     checked="checked",
+    arrivals="arrivals",
+    calibrated="calibrated",
     attributes="attributes",
 )
 declare(
@@ -74,7 +76,10 @@ def check_state(state: State) -> None:
     )
     check_attributes(state.attributes, count)
     check_range(0, REMOVED + 1, status=state.status)
-    check_range(0, linked, representatives=state.representatives)
+    check_range(-1, linked, representatives=state.representatives)
+    check_range(0, linked, representatives=state.representatives[state.status[:linked] != REMOVED])
+    if state.arrivals is not None:
+        check_shapes((linked,), arrivals=state.arrivals)
     require(max(len(state.cuts), len(state.percentiles)) <= PERCENTILES, "it has too many cuts")
     require((state.graph is None) == (state.table is None), "it lacks its graph or its table")
     if state.graph is not None and state.table is not None:

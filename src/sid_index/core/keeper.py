@@ -1,0 +1,200 @@
+"""The present state of an index. It takes changes one at a time, and starts the upkeep they need.
+
+Upkeep works on a snapshot in another thread. A refit then repeats the changes made meanwhile.
+"""
+
+import logging
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from sid_index.core.background import Task
+from sid_index.core.changes import settled
+from sid_index.core.refitting import refitted
+from sid_index.core.slots import without_waypoints
+from sid_index.core.state import State
+from sid_index.core.upkeep import isolated, reason_to_refit, reviewed, wants_review
+from sid_index.kernels.threads import thread_count
+
+Change = Callable[[State], State]
+
+_MOST_LEAD = 1 / 16  # the share of rows that may change during upkeep before changes give way to it
+_GIVING_WAY = 3  # times a change's own duration
+_RETRY_AFTER = 1 / 8  # the share of rows that must change after upkeep has failed
+
+_log = logging.getLogger("sid_index")
+_keepers: "weakref.WeakSet[Keeper]" = weakref.WeakSet()
+
+
+@dataclass
+class _Job:
+    task: Task
+    refit: str | None  # the reason for it; None for a review
+    lead: float  # rows that may still change without giving way
+    started: float = field(default_factory=time.perf_counter)
+
+
+class Keeper:
+    """Searches read `state` once and need no lock. A change replaces it whole, or not at all."""
+
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self.upkeep_counts = {"refits": 0, "recalibrations": 0, "failures": 0}
+        self._pause = 0.0  # rows that must change before upkeep is tried again
+        self._reset_threads()
+        _keepers.add(self)
+
+    def _reset_threads(self) -> None:
+        self.lock = threading.RLock()
+        self._job: _Job | None = None
+
+    @property
+    def is_busy(self) -> bool:
+        return self._job is not None
+
+    def update(self, change: Change, rows: int = 0) -> bool:
+        """Apply a function that adds or removes so many `rows`. False if it changed nothing."""
+        with self.lock:
+            started, before = time.perf_counter(), self.state
+            if (state := change(before)) is before:
+                return False
+            self._publish(state, change)
+            if state.fits != before.fits:
+                self._note("refits", "the change was larger than the rest", started)
+            del before, state  # a state that is held keeps slots from being reused
+            if self._job is not None:
+                self._give_way(self._job, rows, time.perf_counter() - started)
+            elif rows:
+                self._pause -= rows
+                if self._pause <= 0:
+                    self._start_upkeep()
+        return True
+
+    def settled(self) -> State:
+        """The state, with every row's structural ID measured."""
+        if (state := self.state).pending:
+            with self.lock:
+                self.update(settled)
+                state = self.state
+        return state
+
+    def finish_upkeep(self) -> None:
+        """Other threads may go on changing rows, so this ends after so many rounds."""
+        for _ in ("the present job", "a review", "a refit"):
+            with self.lock:
+                if self._job is None:
+                    self._start_upkeep()
+                if (job := self._job) is None:
+                    break
+            job.task.wait()
+            with self.lock:
+                self._finish(job)
+            if job.task.error:
+                break
+        self.mend()
+
+    def mend(self) -> None:
+        """Measure every new row, and take every removed one out of the graph."""
+        self.update(lambda state: without_waypoints(settled(state)))
+
+    def _on_new_table(self) -> None:
+        """For subclasses, after a refit or a recalibration."""
+
+    def _publish(self, state: State, change: Change) -> None:
+        # Cut short anywhere, this drops the job, which could otherwise miss the change.
+        job, self._job = self._job, None
+        is_refitted, self.state = state.fits != self.state.fits, state
+        if job is not None and is_refitted:
+            job.task.cancel()
+        elif job is not None:
+            if job.refit:
+                job.task.add(change)
+            self._job = job
+
+    def _start_upkeep(self) -> None:
+        state = self.state
+        if not (reason := reason_to_refit(state)) and not wants_review(state):
+            return
+        snapshot = state if state.settings.adapt else isolated(state)
+        # The other cores are for searches.
+        task = Task(snapshot, max(thread_count() // 2, 1), _weakly(self._on_idle))
+        task.add(refitted if reason else reviewed)
+        self._job = _Job(task, reason, _MOST_LEAD * state.held_count)
+
+    def _give_way(self, job: _Job, rows: int, seconds: float) -> None:
+        """Changes that outran upkeep would fill memory, so each then waits in proportion to itself.
+
+        Without `adapt`, answers may not depend on timing: the result comes in at a fixed point.
+        """
+        job.lead -= rows
+        if self.state.settings.adapt:
+            if job.task.wait(_GIVING_WAY * seconds if job.lead < 0 else 0):
+                self._finish(job)
+        elif job.lead < 0:
+            self._finish(job)
+
+    def _on_idle(self, task: Task) -> None:
+        if self.state.settings.adapt and not task.cancelled:
+            with self.lock:
+                if self._job is not None and self._job.task is task and task.wait(0):
+                    self._finish(self._job)
+                    if not task.error:
+                        self._start_upkeep()
+
+    def _finish(self, job: _Job) -> None:
+        if job is not self._job:
+            return
+        task = job.task
+        task.wait()
+        self._job, result, task.value = None, task.value, None
+        if task.error is not None:
+            self.upkeep_counts["failures"] += 1
+            self._pause = _RETRY_AFTER * self.state.held_count
+            _log.error(
+                "Upkeep failed. Nothing is lost, and it will be tried again.", exc_info=task.error
+            )
+        elif task.cancelled:
+            return
+        elif job.refit:
+            self.state = result
+            self._note("refits", job.refit, job.started)
+        else:
+            self.state = result.merged(self.state)
+            if result.recalibrated is not None:
+                self._note("recalibrations", result.reason, job.started)
+
+    def _note(self, kind: str, reason: str, started: float) -> None:
+        self.upkeep_counts[kind] += 1
+        self._on_new_table()
+        done, seconds = (
+            "Refitted" if kind == "refits" else "Recalibrated",
+            time.perf_counter() - started,
+        )
+        _log.info("%s %d rows in %.2f s, because %s.", done, self.state.held_count, seconds, reason)
+
+
+def _weakly(method: Callable[[Task], None]) -> Callable[[Task], None]:
+    """Upkeep does not keep an index alive."""
+    reference = weakref.WeakMethod(method)
+
+    def call(task: Task) -> None:
+        if (alive := reference()) is not None:
+            alive(task)
+
+    return call
+
+
+def _after_fork() -> None:
+    """A child lacks its parent's other threads, and may find a change of theirs half made."""
+    for keeper in list(_keepers):
+        directory = vars(keeper.state).get("directory")
+        is_whole = directory is None or not directory.is_in_use
+        keeper.state = keeper.state.evolved() if is_whole else replace(keeper.state)
+        keeper._reset_threads()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,197 @@
+"""Taking rows out of the graph in place, by a sweep over the links that can stop and go on.
+
+As in FreshDiskANN (Singh et al., 2021), a sweep finds every link to a removed row. As in
+IP-DiskANN (Xu et al., 2025), each gets one replacement from that row's own links, with no pruning.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sid_index.graph.linking import FEWEST, FORCED, FORWARD, Links, is_among
+from sid_index.graph.outwards import BY_PRODUCT
+from sid_index.kernels.compiler import inline, kernel
+from sid_index.kernels.distances import exact_cost
+from sid_index.kernels.memory import Pointer, ahead, keep_until_here, start_of
+from sid_index.kernels.structs import Record
+from sid_index.search.entries import Entries
+from sid_index.search.estimates import LIFTED
+from sid_index.search.graph import DEGREE, Graph
+from sid_index.search.vectors import BUFFER_SLACK, decoded, prefetch_vector, store_at
+
+Roles = NDArray[np.uint8]
+
+# A row's role in the graph, as bits. New links go to nodes only.
+NODE = 0
+WAYPOINT = 1  # removed, but walks still pass through it
+LEAVING = 2  # links to it are replaced by the present sweep
+UNLINKED = 4  # a copy of a node, a loose row or a free slot
+HAS_HEIR = 8  # a copy has taken its place, and is its first link
+
+_CANDIDATES = 8  # of a leaving row's links, which are nearest first
+_ASKED = 3  # of a row's nearest links, one must link back to it
+
+
+def mend(graph: Graph, roles: Roles, start: int, stop: int) -> NDArray[np.int32]:
+    """Replace some rows' links to leaving rows. Returns the nodes that are left with too few."""
+    stranded, products = np.empty(stop - start, np.int32), BY_PRODUCT * (graph.form == LIFTED)
+    count = _mend(graph.vectors.struct.address, graph.links, roles, start, products, stranded)
+    return stranded[:count]
+
+
+def redirected(graph: Graph, roles: Roles) -> Entries:
+    """The entry tree with nodes in place of its other rows: nearby ones, where there are any."""
+    rows = graph.entries.rows.copy()
+    if len(lost := np.flatnonzero(roles[rows] != NODE)) == 0:
+        return graph.entries
+    links = graph.links[rows.take(lost)]
+    usable = (links >= 0) & (links < len(roles)) & (roles.take(links, mode="clip") == NODE)
+    nearby = links[np.arange(len(lost)), usable.argmax(axis=1)]
+    if (alone := ~usable.any(axis=1)).any():
+        nodes = np.flatnonzero(roles == NODE)
+        nearby[alone] = nodes[np.linspace(0, len(nodes) - 1, alone.sum()).astype(np.int64)]
+    rows.put(lost, nearby)
+    return Entries.of(rows, graph.codes)
+
+
+@kernel
+def keep_reachable(links: Links, roles: Roles, rows: NDArray[np.int32]) -> None:
+    for place in range(len(rows)):
+        _keep_reachable((start_of(links), start_of(roles), len(links)), np.int64(rows[place]))
+
+
+@kernel
+def _mend(
+    address: int, links: Links, roles: Roles, start: int, products: int, stranded: NDArray[np.int32]
+) -> int:
+    """The first `products` slots of a row hold links by inner product."""
+    vectors, graph, count = store_at(address), (start_of(links), start_of(roles), len(links)), 0
+    scratch = np.empty(2 * (vectors.dim + BUFFER_SLACK), np.float32)
+    offered = np.empty(_CANDIDATES, np.int32)
+    for row in range(start, start + len(stranded)):
+        if roles[row] & (LEAVING | UNLINKED):
+            continue
+        starved = False
+        if _has_broken_link(graph, row):
+            starved = _mend_row(vectors, graph, row, products, start_of(scratch), start_of(offered))
+        if roles[row] == NODE and starved:
+            stranded[count], count = row, count + 1
+        elif roles[row] == NODE and products == 0:
+            _keep_reachable(graph, row)
+    keep_until_here((scratch, offered))
+    return count
+
+
+@inline
+def _is_broken(graph: Any, link: int) -> bool:
+    _, roles, count = graph
+    return link >= count or (link >= 0 and roles[link] & (LEAVING | UNLINKED) != 0)
+
+
+@inline
+def _is_node(graph: Any, link: int) -> bool:
+    _, roles, count = graph
+    return 0 <= link < count and roles[link] == NODE
+
+
+@inline
+def _has_broken_link(graph: Any, row: int) -> bool:
+    own, broken = ahead(graph[0], row * DEGREE), False
+    for slot in range(DEGREE):
+        broken |= _is_broken(graph, np.int64(own[slot]))
+    return broken
+
+
+@inline
+def _mend_row(
+    vectors: Record, graph: Any, row: int, products: int, scratch: Pointer, offered: Pointer
+) -> bool:
+    """True if so many links found no replacement that the row needs a search for new ones."""
+    links, roles, count = graph
+    own, degree, lost = ahead(links, row * DEGREE), 0, 0
+    for slot in range(DEGREE):
+        degree += own[slot] >= 0
+    for slot in range(DEGREE):
+        link = np.int64(own[slot])
+        if not _is_broken(graph, link):
+            continue
+        while link < count and roles[link] & HAS_HEIR:
+            link = np.int64(links[link * DEGREE])
+        if link >= count or roles[link] & UNLINKED:
+            link = -1
+        elif not roles[link] & LEAVING:
+            link = -1 if link == row or is_among(link, own, DEGREE) else link
+        elif degree - lost > FORWARD and products == 0:  # new rows' links back refill it
+            link = -1
+        else:
+            link = _detour(vectors, graph, row, link, slot < products, scratch, offered)
+        own[slot], lost = link, lost + (link < 0)
+    _close_gaps(own)
+    return lost > 0 and degree - lost < max(FEWEST, degree // 2)
+
+
+@inline
+def _detour(
+    vectors: Record,
+    graph: Any,
+    row: int,
+    leaving: int,
+    by_product: bool,
+    scratch: Pointer,
+    offered: Pointer,
+) -> int:
+    """Of the leaving row's first links that are new to `row`, the best for it; or else -1."""
+    own, theirs, count = ahead(graph[0], row * DEGREE), ahead(graph[0], leaving * DEGREE), 0
+    for slot in range(DEGREE):
+        link = np.int64(theirs[slot])
+        if (
+            count < _CANDIDATES
+            and _is_node(graph, link)
+            and link != row
+            and not is_among(link, own, DEGREE)
+        ):
+            prefetch_vector(vectors, link)
+            offered[count], count = link, count + 1
+    point, buffer = decoded(vectors, row, scratch), ahead(scratch, vectors.dim + BUFFER_SLACK)
+    best, least = -1, np.float32(np.inf)
+    for at in range(count):
+        other = decoded(vectors, np.int64(offered[at]), buffer)
+        cost = exact_cost(point, other, vectors.dim, by_product)
+        if cost < least:
+            best, least = np.int64(offered[at]), cost
+    return best
+
+
+@inline
+def _close_gaps(own: Pointer) -> None:
+    count = 0
+    for slot in range(DEGREE):
+        if own[slot] >= 0:
+            own[count], count = own[slot], count + 1
+    for slot in range(count, DEGREE):
+        own[slot] = -1
+
+
+@inline
+def _keep_reachable(graph: Any, row: int) -> None:
+    """A walk towards a row ends among its nearest, so one of those must link to it."""
+    links, asked, giver = graph[0], 0, -1
+    for slot in range(DEGREE):
+        link = np.int64(links[row * DEGREE + slot])
+        if asked < _ASKED and _is_node(graph, link):
+            if is_among(row, ahead(links, link * DEGREE), DEGREE):
+                return
+            if giver < 0 or (_is_full(links, giver) and not _is_full(links, link)):
+                giver = link
+            asked += 1
+    if giver >= 0:
+        theirs, used = ahead(links, giver * DEGREE), 0
+        for slot in range(DEGREE):
+            used += theirs[slot] >= 0
+        theirs[used if used < DEGREE else DEGREE - 1 - row % FORCED] = row
+
+
+@inline
+def _is_full(links: Pointer, row: int) -> bool:
+    return links[row * DEGREE + DEGREE - 1] >= 0
