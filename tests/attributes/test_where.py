@@ -35,6 +35,8 @@ def draw_value(rng, name):
 
 
 def draw_where(rng, depth=0):
+    if rng.random() < 0.1:
+        return {"$not": draw_where(rng, depth + 1)}
     if depth < 2 and rng.random() < 0.3:
         parts = [draw_where(rng, depth + 1) for _ in range(rng.randrange(4))]
         return {rng.choice(["$and", "$or"]): parts}
@@ -53,6 +55,8 @@ def draw_test(rng, name):
 
 def holds(where, row):
     def passes(name, test):
+        if name == "$not":
+            return not holds(test, row)
         if name in ("$and", "$or"):
             return (all if name == "$and" else any)(holds(part, row) for part in test)
         tests = test if isinstance(test, dict) else {"$eq": test}
@@ -171,7 +175,7 @@ def test_a_column_keeps_its_kind():
     [
         ({"yaer": 1}, r"'yaer'.*\['year'\]"),
         ({"year": {"$near": 1}}, r"\$near"),
-        ({"$not": {"year": 1}}, r"\$not"),
+        ({"$gt": {"year": 1}}, r"\$gt"),
         ({"year": "2020"}, "holds numbers.*'2020'"),
         ({"year": True}, "boolean"),
         ({"year": None}, "NoneType"),

@@ -29,10 +29,12 @@ def condition_of(where: Where, attributes: Attributes, strict: bool = True) -> C
         elif name in ("$and", "$or"):
             inner = [condition_of(each, attributes, strict) for each in _listed(name, test)]
             parts.append(AllOf(inner) if name == "$and" else AnyOf(inner))
+        elif name == "$not":
+            parts.append(Not(condition_of(test, attributes, strict)))
         elif str(name).startswith("$"):
             raise ValueError(
-                f"where cannot have the operator {name!r} here. Join tests with '$and' or '$or', "
-                "and put other operators under a name, as in {'year': {'$gte': 2020}}."
+                f"where cannot have the operator {name!r} here. Combine tests with '$and', '$or' "
+                "or '$not', and put others under a name, as in {'year': {'$gte': 2020}}."
             )
         elif strict:
             raise ValueError(

@@ -4,6 +4,10 @@ It is fixed, not measured, so that the same search takes the same path on every 
 """
 
 from sid_index.search.graph import Graph
+from sid_index.search.vectors import Vectors
+
+PYTHON_CALL = 100  # of a user's filter
+NUMPY_STEPS = 40_000  # to sift a search's results in Python
 
 
 def scan_cost(count: int, dim: int, k: int = 0) -> float:
@@ -24,3 +28,15 @@ def affordable_estimates(graph: Graph, cost: float) -> float:
 
 def _per_estimate(graph: Graph) -> float:
     return 6 + graph.coder.width / 16
+
+
+def gather_cost(vectors: Vectors, count: float) -> float:
+    """Scoring `count` scattered rows exactly."""
+    return count * (6 + vectors.dim / 12)
+
+
+def code_scan_cost(graph: Graph, count: float, k: int) -> float:
+    """Listing `count` scattered rows, ranking them by the walk's codes, and scoring the first."""
+    rotation = graph.coder.for_queries.size / 60
+    scored = gather_cost(graph.vectors, 15 + 2 * k)
+    return 1500 + rotation + scored + count * (2 + graph.coder.width / 40)

@@ -16,6 +16,7 @@ from sid_index.checks import check_size
 from sid_index.core.copies import regrouped
 from sid_index.core.fitting import NEIGHBOURS
 from sid_index.core.growth import MOST_UNMEASURED, measure, take_in
+from sid_index.core.journal import new_journal
 from sid_index.core.labels import Directory
 from sid_index.core.ledger import NO_ROWS, Rows
 from sid_index.core.refitting import refitted
@@ -207,6 +208,7 @@ def _filled(state: State, rows: Rows, group: Vectors, labels: Labels) -> State:
         held_count=state.held_count + count,
         node_count=state.node_count + count,
         arrived=state.arrived + count,
+        journal=state.journal.noting(rows),
         labels_are_rows=state.labels_are_rows and bool((labels == rows).all()),
     )
     state = regrouped(state, rows, joining)
@@ -226,4 +228,9 @@ def _renumbered(state: State) -> State:
     labels, rows = np.full(len(state.labels), -1), state.held_rows
     rows = rows[np.argsort(state.labels[rows], kind="stable")]
     labels[rows] = np.arange(len(rows))
-    return state.evolved(labels=labels, labels_are_rows=False, directory=Directory(labels, rows))
+    return state.evolved(
+        labels=labels,
+        labels_are_rows=False,
+        directory=Directory(labels, rows),
+        journal=new_journal(),
+    )

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from sid_index.attributes.table import Attributes
 from sid_index.calibration.shares import assign
 from sid_index.calibration.table import Table
+from sid_index.core.journal import Journal, new_journal
 from sid_index.core.labels import Directory
 from sid_index.core.ledger import Epoch, Ledger, Rows
 from sid_index.graph.deleting import NODE, UNLINKED, WAYPOINT
@@ -59,6 +60,7 @@ class State:
     worn: bool = False  # searches have since come to need far more
     fits: int = 0  # since the index was made or loaded
     epoch: Epoch = field(default_factory=Epoch, repr=False)
+    journal: Journal = field(default_factory=new_journal, repr=False)
     plans: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     def evolved(self, **changes: Any) -> Self:

@@ -17,7 +17,8 @@ from sid_index.core.points import LivePoints
 from sid_index.core.slots import prepared, with_ledger
 from sid_index.core.state import HIDDEN, LIVE, REMOVED, Settings, State
 from sid_index.engines.protocol import Columns, Matches, Places
-from sid_index.filters.filtering import Selection, allowed_rows, filtered
+from sid_index.filters.filtering import Selection, allowed_rows
+from sid_index.filters.planner import filtered
 from sid_index.hosts.adapter import Codec, require
 from sid_index.hosts.contents import Blueprint, Contents, Labels
 from sid_index.hosts.reading import codec_for, write_host
@@ -44,7 +45,7 @@ class GraphEngine(Core):
         return codec_for(blueprint)
 
     def search_among(self, queries: Floats, k: int, recall: float | None, only: Selection) -> Found:
-        return filtered(self, queries, k, recall, only)
+        return filtered(self.searcher, self.state, queries, k, recall, only)
 
     def audit(
         self, queries: Floats | None, k: int, recall: float | None, only: Selection | None

@@ -1,5 +1,6 @@
-"""FAISS's ID selectors, which answer one label at a time, as filters over arrays."""
+"""FAISS's ID selectors, as conditions on rows."""
 
+import weakref
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -7,101 +8,151 @@ from typing import Any
 import faiss
 import numpy as np
 
-from sid_index.core.planning import Mask
-from sid_index.filters.filtering import PYTHON_COST, Selection
+from sid_index.filters.filtering import Selection
+from sid_index.filters.label_tests import Calling, InBitmap, InRange, Labelled, LabelSet
 from sid_index.hosts.contents import Labels
+from sid_index.search.conditions import (
+    EVERYTHING,
+    NOTHING,
+    AllOf,
+    AnyOf,
+    Condition,
+    InRows,
+    Mask,
+    Not,
+    rows_in,
+)
 
-_ASKING_COST = 15
 _FEW_LABELS = 40  # for which calls from Python are quicker than setting up a pass in C++
+_LONGEST_BITMAP = 1 << 60  # bytes; no label lies beyond
+
+# For each selector that is still in use: the ids that it had, if they can change, and their rows.
+_sets: "weakref.WeakKeyDictionary[Any, tuple[bytes, LabelSet]]" = weakref.WeakKeyDictionary()
 
 
-def selection_in(params: Any) -> Selection | None:
-    """The selector of search parameters, also where it is nested. Their other fields are moot."""
+def selection_in(params: Any, mapped_ids: Callable[[], Labels] | None = None) -> Selection | None:
+    """The selector of search parameters, also where it is nested. Their other fields are moot.
+
+    For a host with an ID map, `mapped_ids` gives the labels in that map.
+    """
     if not isinstance(params, faiss.SearchParameters):
         raise TypeError(f"params must be a faiss.SearchParameters, but is {params!r}.")
-    if (selector := params.sel) is not None:
-        return selection_of(_original(selector, params))
-    inner = getattr(params, "index_params", None) or getattr(params, "base_index_params", None)
-    return None if inner is None else selection_in(_original(inner, params))
+    if (pointer := params.sel) is None:
+        inner = getattr(params, "index_params", None) or getattr(params, "base_index_params", None)
+        return None if inner is None else selection_in(_original(inner, params), mapped_ids)
+    selector = _original(pointer, params)
+    if mapped_ids is not None and type(selector) is faiss.IDSelectorTranslated:
+        return _on_mapped_rows(selector, mapped_ids)
+    return selection_of(selector)
 
 
 def selection_of(selector: Any) -> Selection:
-    return _READERS.get(type(selector), _opaque)(selector)
+    return Selection(partial(_READERS.get(type(selector), _opaque), selector))
 
 
 def selection_of_function(admits: Callable[[int], Any]) -> Selection:
     """hnswlib's filter, which sees labels as unsigned."""
     if not callable(admits):
         raise TypeError(f"filter must be a function of a label, but is {admits!r}.")
-    return Selection(
-        lambda labels: np.fromiter(map(admits, labels.view(np.uint64).data), np.bool_, len(labels)),
-        cost=PYTHON_COST,
-    )
+    return Selection(partial(Calling, admits, unsigned=True))
+
+
+def _on_mapped_rows(selector: Any, mapped_ids: Callable[[], Labels]) -> Selection:
+    """An ID map hands a translated selector its row numbers, where any other gets labels."""
+    if any(hasattr(each, "id_map") for each in _kept_by(selector)):
+        # It was made from a host, whose map no longer follows our changes.
+        return selection_of(_original(selector.sel, selector))
+    labels = mapped_ids()
+    chosen = labels[selection_of(selector).admits(np.arange(len(labels)))]
+    return Selection(lambda source: InRows(rows_in(np.isin(source.labels, chosen))))
+
+
+def _kept_by(owner: Any) -> list[Any]:
+    """FAISS keeps the Python objects that were given to a constructor or put in a field."""
+    fields = vars(owner)
+    kept = [*fields.get("_sp_field_refs", {}).values()]
+    for each in fields.get("referenced_objects", ()):
+        kept += each if isinstance(each, tuple) else (each,)
+    return kept
 
 
 def _original(pointer: Any, owner: Any) -> Any:
-    """A field gives only a base class, but FAISS keeps the object that was put there."""
-    kept = vars(owner)
-    for each in (*kept.get("_sp_field_refs", {}).values(), *kept.get("referenced_objects", ())):
-        for candidate in each if isinstance(each, tuple) else (each,):
-            if getattr(candidate, "this", None) == pointer.this:
-                return candidate
+    """A field gives only a base class, and not the object that was put there."""
+    for candidate in _kept_by(owner):
+        if getattr(candidate, "this", None) == pointer.this:
+            return candidate
     return pointer
 
 
-def _range(selector: Any) -> Selection:
+def _part(pointer: Any, owner: Any, source: Labelled) -> Condition:
+    selector = _original(pointer, owner)
+    return _READERS.get(type(selector), _opaque)(selector, source)
+
+
+def _range(selector: Any, source: Labelled) -> Condition:
     least, limit = selector.imin, selector.imax
-    return Selection(lambda labels: (labels >= least) & (labels < limit), ("range", least, limit))
+    return InRange(least, limit - 1, source) if least < limit else NOTHING
 
 
-def _array(selector: Any) -> Selection:
-    ids = _bytes_at(selector.ids, selector.n)
-    admits = partial(np.isin, test_elements=np.frombuffer(ids, np.int64))
-    return Selection(admits, ("array", ids), _ASKING_COST)
+def _bitmap(selector: Any, source: Labelled) -> Condition:
+    size = min(selector.n, _LONGEST_BITMAP)
+    return InBitmap(int(selector.bitmap), size, selector, source) if size else NOTHING
 
 
-def _bitmap(selector: Any) -> Selection:
-    bitmap = _bytes_at(selector.bitmap, selector.n) + b"\0"  # for all labels beyond its end
+def _array(selector: Any, source: Labelled) -> Condition:
+    if selector.n == 0:
+        return NOTHING
+    held = faiss.rev_swig_ptr(selector.ids, selector.n).tobytes()  # the user may change them
+    known, labels = _sets.get(selector, (None, None))
+    if labels is None or known != held:
+        _, labels = _sets[selector] = held, LabelSet()
+    return labels.condition(source, partial(np.isin, test_elements=np.frombuffer(held, np.int64)))
+
+
+def _batch(selector: Any, source: Labelled) -> Condition:
+    """Python can neither read nor change its set. Only one that comes again is worth listing."""
+    if (known := _sets.get(selector)) is None:
+        _sets[selector] = b"", LabelSet()
+        return _opaque(selector, source)
+    return known[1].condition(source, partial(_ask, selector))
+
+
+def _not(selector: Any, source: Labelled) -> Condition:
+    return Not(_part(selector.sel, selector, source))
+
+
+def _sides(selector: Any, source: Labelled) -> list[Condition]:
+    return [_part(side, selector, source) for side in (selector.lhs, selector.rhs)]
+
+
+def _either(selector: Any, source: Labelled) -> Condition:
+    sides = _sides(selector, source)
+    return AllOf([AnyOf(sides), Not(AllOf(sides))])
+
+
+def _translated(selector: Any, source: Labelled) -> Condition:
+    """Labels are places in its map. FAISS would read past the map's end, but we refuse."""
+    size, inner = selector.id_map.size(), selection_of(_original(selector.sel, selector))
 
     def admits(labels: Labels) -> Mask:
-        places = np.minimum(labels.view(np.uint64) >> 3, len(bitmap) - 1).view(np.int64)
-        held = np.frombuffer(bitmap, np.uint8).take(places)
-        return (held >> (labels.astype(np.uint8) & 7) & 1).view(np.bool_)
+        if len(outside := labels[(labels < 0) | (labels >= size)]):
+            raise ValueError(
+                f"The id {outside[0]} is no place in the map of an IDSelectorTranslated, which has "
+                f"{size:,} entries. To select by id, pass its inner selector alone."
+            )
+        ids = faiss.rev_swig_ptr(selector.id_map.data(), size) if size else labels
+        return inner.admits(ids[labels])
 
-    return Selection(admits, ("bitmap", bitmap))
+    def is_member(label: int) -> Any:
+        return selector.is_member(label) if 0 <= label < size else admits(np.array([label]))
 
-
-def _bytes_at(pointer: Any, count: int) -> bytes:
-    """A copy, since the user may change the array that a selector points to."""
-    return faiss.rev_swig_ptr(pointer, count).tobytes() if count else b""
-
-
-def _batch(selector: Any) -> Selection:
-    """Python can neither read nor change its set, so the selector itself is the key."""
-    return Selection(lambda labels: _ask(selector, labels), selector, _ASKING_COST)
+    return Calling(is_member, source, admits, is_costly=False)
 
 
-def _not(selector: Any) -> Selection:
-    inner = selection_of(_original(selector.sel, selector))
-    key = None if inner.key is None else ("not", inner.key)
-    return Selection(lambda labels: ~inner.admits(labels), key, inner.cost)
-
-
-def _joined_by(operation: np.ufunc) -> Callable[[Any], Selection]:
-    def read(selector: Any) -> Selection:
-        a, b = (selection_of(_original(side, selector)) for side in (selector.lhs, selector.rhs))
-        return Selection(
-            lambda labels: operation(a.admits(labels), b.admits(labels)),
-            None if a.key is None or b.key is None else (operation, a.key, b.key),
-            a.cost + b.cost,
-        )
-
-    return read
-
-
-def _opaque(selector: Any) -> Selection:
-    cost = 3 * PYTHON_COST if isinstance(selector, faiss.PyCallbackIDSelector) else _ASKING_COST
-    return Selection(lambda labels: _ask(selector, labels), None, cost)
+def _opaque(selector: Any, source: Labelled) -> Condition:
+    # A callback is not taken out of its selector: reading that field drops a reference to it.
+    is_costly = isinstance(selector, faiss.PyCallbackIDSelector)
+    return Calling(selector.is_member, source, partial(_ask, selector), is_costly)
 
 
 def _ask(selector: Any, labels: Labels) -> Mask:
@@ -112,20 +163,21 @@ def _ask(selector: Any, labels: Labels) -> Mask:
     mapped = faiss.IndexIDMap(rows)
     rows.add(np.arange(len(labels), dtype=np.int32).view(np.float32)[:, None])
     faiss.copy_array_to_vector(np.ascontiguousarray(labels), mapped.id_map)
-    translated = faiss.IDSelectorTranslated(mapped, selector)
-    rows.remove_ids(faiss.IDSelectorNot(translated))
+    rows.remove_ids(faiss.IDSelectorNot(faiss.IDSelectorTranslated(mapped, selector)))
     passes = np.zeros(len(labels), np.bool_)
     passes[faiss.vector_to_array(rows.codes).view(np.int32)] = True
     return passes
 
 
-_READERS: dict[type, Callable[[Any], Selection]] = {
+_READERS: dict[type, Callable[[Any, Labelled], Condition]] = {
+    faiss.IDSelectorAll: lambda selector, source: EVERYTHING,
     faiss.IDSelectorRange: _range,
     faiss.IDSelectorArray: _array,
     faiss.IDSelectorBitmap: _bitmap,
     faiss.IDSelectorBatch: _batch,
     faiss.IDSelectorNot: _not,
-    faiss.IDSelectorAnd: _joined_by(np.logical_and),
-    faiss.IDSelectorOr: _joined_by(np.logical_or),
-    faiss.IDSelectorXOr: _joined_by(np.logical_xor),
+    faiss.IDSelectorAnd: lambda selector, source: AllOf(_sides(selector, source)),
+    faiss.IDSelectorOr: lambda selector, source: AnyOf(_sides(selector, source)),
+    faiss.IDSelectorXOr: _either,
+    faiss.IDSelectorTranslated: _translated,
 }

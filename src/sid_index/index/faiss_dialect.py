@@ -122,7 +122,8 @@ class FaissIndex(FaissChanges):
     def _filter(self, params: Any, filter: Any) -> Selection | None:
         if filter is not None:
             raise TypeError("filter= is for hnswlib hosts. For a FAISS host, pass params=.")
-        return None if params is None else selection_in(params)
+        mapped_ids = self._engine.labels if self._blueprint.requires_ids else None
+        return None if params is None else selection_in(params, mapped_ids)
 
     def _selection(self, params: Any) -> Selection | None:
         if params is None:
@@ -131,7 +132,7 @@ class FaissIndex(FaissChanges):
             for name, usual in _EFFORTS.items():
                 if getattr(params, name, usual) != usual:
                     self._tell_of_effort(name, depth=4)
-        return selection_in(params)
+        return self._filter(params, None)
 
 
 class FaissBinaryIndex(FaissIndex):

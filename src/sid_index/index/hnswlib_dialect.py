@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.checks import as_count
-from sid_index.filters.filtering import PYTHON_COST, Selection
+from sid_index.filters.filtering import Selection
+from sid_index.filters.selectors import selection_of_function
 from sid_index.hosts.contents import Labels
 from sid_index.hosts.hnswlib_host import files
 from sid_index.hosts.ids import as_labels
@@ -47,7 +48,7 @@ class HnswlibIndex(Index):
         where: Where | None = None,
     ) -> tuple[NDArray[np.uint64], Floats]:
         """Labels and distances (n, k): squared L2, or one minus the inner product."""
-        only = None if filter is None else _selection(filter)
+        only = None if filter is None else selection_of_function(filter)
         threads = None if num_threads == -1 else _as_threads(num_threads)
         labels, costs = self._search(data, k, recall, only, where, threads)
         if costs.size and costs.item(-1) == math.inf:  # all queries run short together
@@ -191,16 +192,7 @@ class HnswlibIndex(Index):
     def _filter(self, params: Any, filter: Any) -> Selection | None:
         if params is not None:
             raise TypeError("params= is for FAISS hosts. For an hnswlib host, pass filter=.")
-        return None if filter is None else _selection(filter)
-
-
-def _selection(admits: Callable[[int], Any]) -> Selection:
-    if not callable(admits):
-        raise TypeError(f"filter must be a function of a label, but is {admits!r}.")
-    return Selection(
-        lambda labels: np.fromiter(map(admits, labels.view(_UINT64).data), np.bool_, len(labels)),
-        cost=PYTHON_COST,
-    )
+        return None if filter is None else selection_of_function(filter)
 
 
 def _as_threads(count: Any) -> int | None:

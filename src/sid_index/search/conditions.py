@@ -14,16 +14,21 @@ from sid_index.search.row_tests import ACCEPT, REJECT, Program, RowList
 
 Mask = NDArray[np.bool_]
 
+_DENSE = 1 / 32  # the share of rows from which a bit for each takes less room than a list
+
 
 class Condition(ABC):
     """It keeps alive all that its program points to. Rows are numbered below `count`."""
 
+    failures: tuple[list[BaseException], ...] = ()  # one list for each Python function it calls
+    is_costly = False  # to list its rows is to call a Python function on each
     _program: Program | None = None
 
     @property
     def program(self) -> Program:
+        """After a kernel has run it, call `raise_failure`."""
         if self._program is None:
-            words = [0]
+            words = [0, len(self.failures)]
             words[0] = self.emit(words, ACCEPT, REJECT)
             self._program = np.array(words, np.int64)
         return self._program
@@ -32,17 +37,19 @@ class Condition(ABC):
     def emit(self, words: list[int], on_true: int, on_false: int) -> int:
         """Append tests that go on to one of these places, and return the place of the first."""
 
+    @abstractmethod
+    def rows(self, count: int) -> RowList:
+        """Each row that passes, once, in any order. The caller must not change the array."""
+
     def listing_cost(self) -> float:
         """How many rows `rows` will look at; infinite if it must look at all of them."""
         return math.inf
 
-    def rows(self, count: int) -> RowList:
-        """Each row that passes, once, in any order. The caller may overwrite the array."""
-        return self.among(np.arange(count, dtype=np.int32))
-
     def among(self, rows: RowList) -> RowList:
-        """Those of the rows that pass. It overwrites them."""
-        return rows[: row_tests.keep_passing(self.program, rows)]
+        """Those of the rows that pass."""
+        kept: RowList = row_tests.passing_among(self.program, rows)
+        self.raise_failure()
+        return kept
 
     def mask(self, count: int) -> Mask:
         mask = np.zeros(count, np.bool_)
@@ -50,26 +57,40 @@ class Condition(ABC):
         return mask
 
     def admits(self, rows: NDArray[Any]) -> Mask:
-        passed = np.empty(len(rows), np.bool_)
-        row_tests.flag_passing(self.program, rows.astype(np.int32), passed)
-        return passed
+        return np.isin(rows, self.among(rows.astype(np.int32)))
 
     def share(self, count: int) -> float:
         """A rough share of the rows that pass, which depends only on which rows those are."""
-        return row_tests.sampled_share(self.program, count)  # type: ignore[no-any-return]
+        share: float = row_tests.sampled_share(self.program, count)
+        self.raise_failure()
+        return share
+
+    def raise_failure(self) -> None:
+        """Raise what a Python function raised when a kernel called it."""
+        for errors in self.failures:
+            if errors:
+                raise errors.pop()
 
 
-class InColumn(Condition):
+class Test(Condition):
+    """One test of a program. `operands` are its words from `data` on."""
+
+    def __init__(self, kind: int, operands: Sequence[int], held: Any) -> None:
+        self._kind, self._operands, self._held = kind, operands, held
+
+    def emit(self, words: list[int], on_true: int, on_false: int) -> int:
+        place = len(words)
+        words += (self._kind, on_true, on_false, *self._operands)
+        return place
+
+
+class InColumn(Test):
     """Rows with a key in one of the intervals: least, most, least, most and so on, ascending."""
 
     def __init__(self, column: Struct, intervals: Sequence[int], may_repeat: bool) -> None:
-        self._column, self._intervals, self._may_repeat = column, intervals, may_repeat
-
-    def emit(self, words: list[int], on_true: int, on_false: int) -> int:
-        place, size = len(words), len(self._intervals) // 2
-        words += (row_tests.IN_COLUMN, on_true, on_false, self._column.address, 0, size)
-        words += self._intervals
-        return place
+        operands = column.address, len(intervals) // 2, 0, 0, *intervals
+        super().__init__(row_tests.IN_COLUMN, operands, column)
+        self._may_repeat = may_repeat
 
     def listing_cost(self) -> float:
         return row_tests.count_entries(self.program)  # type: ignore[no-any-return]
@@ -79,65 +100,82 @@ class InColumn(Condition):
         return _distinct(rows) if self._may_repeat else rows
 
 
-class InMask(Condition):
+class InMask(Test):
     def __init__(self, mask: Mask) -> None:
-        self._mask, self._address = mask, mask.ctypes.data
-
-    def emit(self, words: list[int], on_true: int, on_false: int) -> int:
-        place = len(words)
-        words += (row_tests.IN_MASK, on_true, on_false, 0, self._address, 0)
-        return place
+        super().__init__(row_tests.IN_MASK, (mask.ctypes.data, 0, 0, 0), mask)
 
     def rows(self, count: int) -> RowList:
-        return np.flatnonzero(self._mask[:count]).astype(np.int32)
+        return rows_in(self._held[:count])
 
 
-class Not(Condition):
-    def __init__(self, inner: Condition) -> None:
-        self._inner = inner
+class InRows(Test):
+    """The given rows, which ascend."""
 
-    def emit(self, words: list[int], on_true: int, on_false: int) -> int:
-        return self._inner.emit(words, on_false, on_true)
+    def __init__(self, rows: RowList) -> None:
+        self.listed, kind, data = rows, row_tests.IN_LIST, rows
+        if len(rows) and len(rows) > _DENSE * rows[-1]:
+            flags = np.zeros(rows[-1] + 1, np.bool_)
+            flags[rows] = True
+            kind, data = row_tests.IN_BITMAP, np.packbits(flags, bitorder="little")  # type: ignore[assignment]
+        super().__init__(kind, (data.ctypes.data, len(data), 0, 0), data)
+
+    def listing_cost(self) -> float:
+        return len(self.listed)
+
+    def rows(self, count: int) -> RowList:
+        return self.listed
 
 
-class AllOf(Condition):
+class _Joined(Condition):
     def __init__(self, parts: Sequence[Condition]) -> None:
-        self._parts = parts
+        self.parts = parts
+        for part in parts:
+            if part.failures:
+                self.failures += part.failures
+                self.is_costly |= part.is_costly
+
+
+class Not(_Joined):
+    def __init__(self, inner: Condition) -> None:
+        super().__init__((inner,))
 
     def emit(self, words: list[int], on_true: int, on_false: int) -> int:
-        for part in reversed(self._parts):
+        return self.parts[0].emit(words, on_false, on_true)
+
+    def rows(self, count: int) -> RowList:
+        return rows_in(~self.parts[0].mask(count))
+
+
+class AllOf(_Joined):
+    def emit(self, words: list[int], on_true: int, on_false: int) -> int:
+        for part in reversed(self.parts):
             on_true = part.emit(words, on_true, on_false)
         return on_true
 
     def listing_cost(self) -> float:
-        return min((part.listing_cost() for part in self._parts), default=math.inf)
+        return min((part.listing_cost() for part in self.parts), default=math.inf)
 
     def rows(self, count: int) -> RowList:
-        if not self._parts:
+        if not self.parts:
             return np.arange(count, dtype=np.int32)
-        first, *others = sorted(self._parts, key=lambda part: part.listing_cost())
+        first, *others = sorted(self.parts, key=lambda part: (part.listing_cost(), part.is_costly))
         rows = first.rows(count)
         for part in others:
             rows = part.among(rows)
         return rows
 
 
-class AnyOf(Condition):
-    def __init__(self, parts: Sequence[Condition]) -> None:
-        self._parts = parts
-
+class AnyOf(_Joined):
     def emit(self, words: list[int], on_true: int, on_false: int) -> int:
-        for part in reversed(self._parts):
+        for part in reversed(self.parts):
             on_false = part.emit(words, on_true, on_false)
         return on_false
 
     def listing_cost(self) -> float:
-        return sum(part.listing_cost() for part in self._parts)
+        return sum(part.listing_cost() for part in self.parts)
 
     def rows(self, count: int) -> RowList:
-        if self.listing_cost() > count:
-            return super().rows(count)
-        lists = [part.rows(count) for part in self._parts]
+        lists = [part.rows(count) for part in self.parts]
         return _distinct(np.concatenate(lists)) if lists else np.empty(0, np.int32)
 
 
@@ -145,7 +183,11 @@ EVERYTHING, NOTHING = AllOf(()), AnyOf(())
 
 
 def all_of(parts: Sequence[Condition]) -> Condition:
-    return parts[0] if len(parts) == 1 else AllOf(parts)
+    return parts[0] if len(parts) == 1 else AllOf(parts) if parts else EVERYTHING
+
+
+def rows_in(mask: Mask) -> RowList:
+    return np.flatnonzero(mask).astype(np.int32)
 
 
 def _distinct(rows: RowList) -> RowList:

@@ -1,11 +1,15 @@
 """Filters as kernels read them: a program of tests, each of which names the next one to run.
 
-A program is an int64 array. Its first word is the place of its first test, or else a verdict.
+A program is an int64 array. It starts with the place of its first test (or else a verdict), and a
+flag that says whether it calls Python.
 """
 
 import math
+from typing import Any
 
 import numpy as np
+from numba.core import cgutils
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from sid_index.kernels.compiler import inline, kernel
@@ -19,22 +23,35 @@ from sid_index.kernels.memory import (
     ahead,
     is_set,
     prefetch,
+    recast,
     start_of,
 )
 from sid_index.kernels.simd import count_bits, load, lowest_bit, reinterpret, total
 from sid_index.kernels.structs import Record, StructType
+from sid_index.search.python_calls import acquire_gil, release_gil, truth_of_call
 
 Program = NDArray[np.int64]
 RowList = NDArray[np.int32]
 
 ACCEPT, REJECT = -1, -2
-IN_COLUMN, IN_MASK, IN_BITMAP, IN_LABELS = range(4)
+HEADER_WORDS = 2
+IN_COLUMN, IN_MASK, IN_LIST, IN_BITMAP, IN_RANGE, CALL, CALL_UNSIGNED, _FAILED = range(8)
 MISSING = -(1 << 63)  # the key of a row without a value; no interval holds it
 HINT_BITS = 1 << 16
 
-# `source` is a column or the labels; `flags` is a mask by row, or a bitmap of `size` bytes by
-# label. A test of a column or of the labels is followed by `size` ascending pairs (least, most).
-_TEST = StructType("Test", kind=INT, on_true=INT, on_false=INT, source=INT, flags=BYTES, size=INT)
+# By kind: `data` is a column, a mask, ascending rows, a bitmap, the least label or a function, and
+# `size` counts intervals, rows or bytes, or is the greatest label or a list for the function's
+# exceptions. A column's test is followed by its ascending intervals (least, most).
+_TEST = StructType(
+    "Test",
+    kind=INT,
+    on_true=INT,
+    on_false=INT,
+    data=INT,
+    size=INT,
+    labels=INT64S,  # unset if they are the row numbers
+    live=BYTES,  # if set, the labels of other rows are never looked up
+)
 _test_at = _TEST.view
 _TEST_WORDS = _TEST.size // 8
 
@@ -53,11 +70,14 @@ COLUMN = StructType(
     hints=BYTES,  # bit (row mod HINT_BITS) is set for each recent row
 )
 _column_at = COLUMN.view
-LABELS = StructType("Labels", labels=INT64S)  # unset if labels are row numbers
-_labels_at = LABELS.view
 
 _SAMPLES, _ENOUGH_PASSED = 256, 24
 _GOLDEN = round((math.sqrt(5) - 1) / 2 * (1 << 32))  # its multiples spread evenly, with no period
+
+
+@intrinsic
+def _bytes_at(_: Any, address: Any) -> Any:
+    return BYTES(INT), lambda _, builder, __, args: builder.inttoptr(args[0], cgutils.voidptr_t)
 
 
 @inline
@@ -71,16 +91,48 @@ def passes(program: Pointer, row: int) -> bool:
 
 
 @inline
+def lock_if_needed(program: Pointer) -> int:
+    """Take the GIL once, for many `passes`. Taken for each call, it would wait on other threads."""
+    return acquire_gil() if program[1] else -1
+
+
+@inline
+def unlock(held: int) -> None:
+    if held >= 0:
+        release_gil(held)
+
+
+@inline
 def _holds(test: Record, intervals: Pointer, row: int) -> bool:
     if test.kind == IN_COLUMN:
-        return _has_key(_column_at(test.source), row, intervals, test.size)
+        return _has_key(_column_at(test.data), row, intervals, test.size)
     if test.kind == IN_MASK:
-        return test.flags[row] != 0
-    labels = _labels_at(test.source).labels
-    label = labels[row] if is_set(labels) else row
-    if test.kind == IN_LABELS:
-        return _is_within(label, intervals, test.size)
-    return 0 <= label >> 3 < test.size and test.flags[label >> 3] >> (label & 7) & 1 != 0
+        return _bytes_at(test.data)[row] != 0
+    if test.kind == IN_LIST:
+        return _place_in(recast(_bytes_at(test.data), np.int32), test.size, row) >= 0
+    if is_set(test.live) and not test.live[row]:
+        return False
+    label = test.labels[row] if is_set(test.labels) else row
+    if test.kind == IN_BITMAP:
+        return _has_bit(_bytes_at(test.data), test.size, label)
+    if test.kind == IN_RANGE:
+        return (test.data <= label) & (label <= test.size)
+    return test.kind != _FAILED and _is_admitted(test, label)
+
+
+@inline
+def _has_bit(bitmap: Pointer, size: int, bit: int) -> bool:
+    return 0 <= bit >> 3 < size and bitmap[bit >> 3] >> (bit & 7) & 1 != 0
+
+
+@inline
+def _is_admitted(test: Record, label: int) -> bool:
+    held = acquire_gil()
+    truth = truth_of_call(test.data, label, np.int64(test.kind == CALL_UNSIGNED), test.size)
+    release_gil(held)
+    if truth < 0:
+        test.kind = _FAILED
+    return truth > 0
 
 
 @inline
@@ -108,8 +160,13 @@ def _recent_place(column: Record, row: int) -> int:
     bit = row & (HINT_BITS - 1)
     if column.recent == 0 or column.hints[bit >> 3] >> (bit & 7) & 1 == 0:
         return -1
-    at = _count_below(column.recent_rows, column.recent, 1, row)
-    return at if at < column.recent and column.recent_rows[at] == row else -1
+    return _place_in(column.recent_rows, column.recent, row)
+
+
+@inline
+def _place_in(rows: Pointer, count: int, row: int) -> int:
+    at = _count_below(rows, count, 1, row)
+    return at if at < count and rows[at] == row else -1
 
 
 @inline
@@ -129,33 +186,32 @@ def _count_below(values: Pointer, count: int, stride: int, limit: int) -> int:
     return first + (count == 1 and values[first * stride] < limit)
 
 
+@inline
+def sampled_row(step: int, count: int) -> int:
+    return (step * _GOLDEN & 0xFFFFFFFF) * count >> 32
+
+
 @kernel
 def sampled_share(program: Program, count: int) -> float:
     """The share that pass, among a fixed sample of the rows that ends early if many do."""
-    passed = 0
-    for step in range(1, min(_SAMPLES, count) + 1):
-        passed += passes(start_of(program), (step * _GOLDEN & 0xFFFFFFFF) * count >> 32)
-        if passed == _ENOUGH_PASSED:
-            return passed / step
-    return passed / max(min(_SAMPLES, count), 1)
+    held, passed, tested = lock_if_needed(start_of(program)), 0, 0
+    while tested < min(_SAMPLES, count) and passed < _ENOUGH_PASSED:
+        tested += 1
+        passed += passes(start_of(program), sampled_row(tested, count))
+    unlock(held)
+    return passed / max(tested, 1)
 
 
 @kernel
-def flag_passing(program: Program, rows: RowList, out: NDArray[np.bool_]) -> None:
+def passing_among(program: Program, rows: RowList) -> RowList:
+    kept, found = np.empty(len(rows), np.int32), 0
+    held = lock_if_needed(start_of(program))
     for at in range(len(rows)):
-        out[at] = passes(start_of(program), rows[at])
-
-
-@kernel
-def keep_passing(program: Program, rows: RowList) -> int:
-    """Move the rows that pass to the front, and count them."""
-    kept = 0
-    for at in range(len(rows)):
-        _prefetch_keys(start_of(program), np.int64(rows[min(at + 16, len(rows) - 1)]))
-        row = rows[at]
-        rows[kept] = row
-        kept += passes(start_of(program), row)
-    return kept
+        _prefetch_keys(start_of(program), np.int64(rows[min(at + 24, len(rows) - 1)]))
+        kept[found] = rows[at]
+        found += passes(start_of(program), rows[at])
+    unlock(held)
+    return kept[:found]
 
 
 @inline
@@ -163,7 +219,7 @@ def _prefetch_keys(program: Pointer, row: int) -> None:
     if program[0] >= 0:
         test = _test_at(address_of(ahead(program, program[0])))
         if test.kind == IN_COLUMN:
-            column = _column_at(test.source)
+            column = _column_at(test.data)
             prefetch(ahead(column.starts if is_set(column.starts) else column.keys, row))
 
 
@@ -171,14 +227,14 @@ def _prefetch_keys(program: Pointer, row: int) -> None:
 def count_entries(program: Program) -> int:
     """For a lone test of a column: at least as many as `matching_entries` gives."""
     test, intervals = _lone_test(start_of(program))
-    return _count_entries(_column_at(test.source), intervals, test.size)
+    return _count_entries(_column_at(test.data), intervals, test.size)
 
 
 @kernel
 def matching_entries(program: Program) -> RowList:
     """For a lone test of a column: the row of each entry that it accepts."""
     test, intervals = _lone_test(start_of(program))
-    column = _column_at(test.source)
+    column = _column_at(test.data)
     rows, found = np.empty(_count_entries(column, intervals, test.size), np.int32), 0
     for interval in range(test.size):
         start, stop = _span(column, ahead(intervals, 2 * interval))
@@ -193,7 +249,8 @@ def matching_entries(program: Program) -> RowList:
 
 @inline
 def _lone_test(program: Pointer) -> tuple[Record, Pointer]:
-    return _test_at(address_of(ahead(program, 1))), ahead(program, 1 + _TEST_WORDS)
+    test = ahead(program, HEADER_WORDS)
+    return _test_at(address_of(test)), ahead(test, _TEST_WORDS)
 
 
 @inline
@@ -213,28 +270,45 @@ def _span(column: Record, interval: Pointer) -> tuple[int, int]:
 
 
 @kernel
-def set_bits(program: Program, count: int) -> RowList:
-    """For a lone test of a bitmap: its set bits below `count`."""
+def matching_labels(program: Program, count: int) -> RowList:
+    """For a lone test of a range or a bitmap: the rows that it accepts, by a pass over labels."""
     test, _ = _lone_test(start_of(program))
-    size, ones = min(test.size, (count + 7) >> 3), 0
-    words = size >> 3
+    labels, live, data, size = test.labels, test.live, test.data, test.size
+    rows, found, is_range = np.empty(count, np.int32), 0, test.kind == IN_RANGE
+    for row in range(count):
+        if not is_set(live) or live[row]:
+            label, rows[found] = labels[row], row
+            if is_range:
+                found += (data <= label) & (label <= size)
+            else:
+                found += _has_bit(_bytes_at(data), size, label)
+    return rows[:found]
+
+
+@kernel
+def set_bits(program: Program, count: int) -> RowList:
+    """The same for a bitmap, where labels are row numbers. It reads no byte past a live row's."""
+    test, _ = _lone_test(start_of(program))
+    bitmap, live = _bytes_at(test.data), test.live
+    while is_set(live) and count and not live[count - 1]:
+        count -= 1
+    words, ones = min(test.size >> 3, count >> 6), 0
     for word in range(words):
-        ones += count_bits(_word(test.flags, word))
+        ones += count_bits(_word(bitmap, word))
     rows, found = np.empty(ones + 64, np.int32), 0
     for word in range(words):
-        bits = _word(test.flags, word)
+        bits = _word(bitmap, word) if found < ones else 0  # another thread may be setting bits
         while bits:
-            rows[found], found = 64 * word + lowest_bit(bits), found + 1
-            bits &= bits - 1
-    for row in range(64 * words, 8 * size):
+            rows[found] = row = 64 * word + lowest_bit(bits)
+            found, bits = found + (not is_set(live) or live[row] != 0), bits & (bits - 1)
+    found = min(found, ones)
+    for row in range(64 * words, min(64 * words + 64, count)):
         rows[found] = row
-        found += test.flags[row >> 3] >> (row & 7) & 1
-    while found and rows[found - 1] >= count:
-        found -= 1
+        found += (not is_set(live) or live[row] != 0) and _has_bit(bitmap, test.size, row)
     return rows[:found]
 
 
 @inline
-def _word(flags: Pointer, word: int) -> int:
+def _word(bitmap: Pointer, word: int) -> int:
     """Eight bytes at any alignment, the first one lowest."""
-    return total(reinterpret(load(flags, 8 * word, 8), np.int64))
+    return total(reinterpret(load(bitmap, 8 * word, 8), np.int64))

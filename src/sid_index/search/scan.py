@@ -23,7 +23,8 @@ from sid_index.kernels.products import PEAK, REGISTER, SUMS, add_byte_products
 from sid_index.kernels.simd import Lanes, at_most, load, lowest_bit, reinterpret, splat, to_floats
 from sid_index.kernels.structs import Record, Struct, StructType
 from sid_index.kernels.threads import for_chunks, thread_count
-from sid_index.search.keys import NO_KEY, key_cost, key_row, keys_beyond, make_key
+from sid_index.search.heaps import replace_worst, unpack
+from sid_index.search.keys import NO_KEY, key_cost, keys_beyond, make_key
 from sid_index.search.panels import (
     ERROR,
     LENGTH,
@@ -163,7 +164,7 @@ def _scan(
     else:
         _scan_plain(scan, panels, batch, count)
     for query in range(count if last else 0):
-        _unpack(ahead(start_of(best), query * k), k, ahead(start_of(costs), query * k))
+        unpack(ahead(start_of(best), query * k), k, ahead(start_of(costs), query * k))
     keep_until_here((buffer, weights, terms))
 
 
@@ -301,24 +302,4 @@ def _confirm(scan: Record, batch: Any, query: int, row: int) -> None:
     vector, dim = decoded(vectors, row, buffer), vectors.dim
     key = make_key(exact_cost(ahead(queries, query * dim), vector, dim, scan.by_product), row)
     if key < heap[0]:
-        _replace_worst(heap, k, key)
-
-
-@inline
-def _replace_worst(heap: Pointer, size: int, key: int) -> None:
-    at, child = 0, 1
-    while child < size:
-        child += heap[min(child + 1, size - 1)] > heap[child]
-        if heap[child] <= key:
-            break
-        heap[at], at, child = heap[child], child, 2 * child + 1
-    heap[at] = key
-
-
-@inline
-def _unpack(heap: Pointer, k: int, costs: Pointer) -> None:
-    """Sort a heap in place, and split its keys into rows and costs."""
-    for size in range(k - 1, -1, -1):
-        worst = heap[0]
-        _replace_worst(heap, size, heap[size])
-        heap[size], costs[size] = key_row(worst), key_cost(worst)
+        replace_worst(heap, k, key)

@@ -1,0 +1,327 @@
+"""Search among given rows: rank them by the walk's codes, and score the first few exactly.
+
+Scoring goes on while rows lie within the codes' error of the k-th, and until the latest stretch of
+the ranking has brought nothing. The error is measured for each query. The second rule assumes
+nothing about it: where codes cannot tell rows apart, good ones keep turning up, so all are scored.
+"""
+
+import math
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sid_index.checks import MAX_VALUE
+from sid_index.kernels.compiler import inline, kernel
+from sid_index.kernels.distances import exact_cost
+from sid_index.kernels.memory import (
+    BYTES,
+    FLOAT,
+    INT,
+    Pointer,
+    address_of,
+    ahead,
+    is_set,
+    keep_until_here,
+    prefetch_bytes,
+    recast,
+    start_of,
+)
+from sid_index.kernels.simd import at_most, load, lowest_bit, smaller, store
+from sid_index.kernels.structs import Record, Struct, StructType
+from sid_index.search.codes import coder_at
+from sid_index.search.estimates import (
+    EUCLIDEAN,
+    MOST,
+    PROBE,
+    as_estimate,
+    estimate,
+    prepare_probe,
+    probe_at,
+    scratch_floats,
+)
+from sid_index.search.graph import Graph, graph_at
+from sid_index.search.heaps import heapify, replace_worst, unpack
+from sid_index.search.keys import NO_KEY, key_cost, key_row, make_key
+from sid_index.search.panels import peak_of
+from sid_index.search.row_tests import Program, RowList, lock_if_needed, passes, sampled_row, unlock
+from sid_index.search.vectors import (
+    BUFFER_SLACK,
+    Floats,
+    Vectors,
+    decoded,
+    prefetch_vector,
+    store_at,
+)
+
+_LEAST_WATCHED = 10  # with fewer best rows to watch, a stretch could bring none by luck
+_LUCK = 1 / 50  # the chance of that, as a share of the misses that the recall allows
+_BLOCK = 16  # estimates that are handled together
+_BYTES_AHEAD = 4096  # of codes or vectors, on their way from memory
+_PROBE_SIZE = PROBE.size
+_NEVER = np.float32(np.inf)
+
+_SCAN = StructType(
+    "CodeScan",
+    graph=INT,
+    vectors=INT,
+    live=BYTES,
+    k=INT,
+    watched=INT,  # the best rows among which a newcomer counts as a find
+    patience=FLOAT,  # score this many times as many rows as it took to make the last find
+    deviations=FLOAT,  # the margin past the k-th estimate, in standard errors
+)
+_scan_at = _SCAN.view
+
+# The rows not yet ranked wait in `estimates`, or else in `pool`, a heap of inverted keys.
+_RANKING = StructType("Ranking", pooled=INT, ranked=INT, left=INT, groups=INT)
+_ranking_at = _RANKING.view
+_RANKING_SIZE = _RANKING.size
+
+
+def code_scan(
+    graph: Graph, vectors: Vectors, live: NDArray[np.bool_] | None, k: int, recall: float
+) -> Struct:
+    """What `scan_codes` takes, for a recall under 1."""
+    watched = max(k, _LEAST_WATCHED)
+    return _SCAN(
+        graph=graph.struct,
+        vectors=vectors.struct,
+        live=live,
+        k=k,
+        watched=watched,
+        patience=(_LUCK * (1 - recall)) ** (-1 / watched),
+        # Two estimates err, and the size of their error is itself estimated from few rows.
+        deviations=math.sqrt(2) * (max(NormalDist().inv_cdf(recall), 0) + 0.5),
+    )
+
+
+@kernel
+def scan_vectors(
+    address: int,
+    by_product: bool,
+    rows: RowList,
+    queries: Floats,
+    best: NDArray[np.int64],
+    costs: Floats,
+) -> bool:
+    """Fill best and costs (m, k) by scoring every row. False if a query is not finite."""
+    if not peak_of(start_of(queries), queries.size) <= MAX_VALUE:
+        return False
+    vectors, k = store_at(address), best.shape[1]
+    buffer = np.empty(vectors.dim + BUFFER_SLACK, np.float32)
+    for query in range(len(queries)):
+        heap, point = (
+            ahead(start_of(best), query * k),
+            ahead(start_of(queries), query * vectors.dim),
+        )
+        scoring = vectors, by_product, point, start_of(buffer), heap, k
+        _score_all(scoring, start_of(rows), len(rows))
+        unpack(heap, k, ahead(start_of(costs), query * k))
+    keep_until_here(buffer)
+    return True
+
+
+@inline
+def _score_all(scoring: Any, rows: Pointer, count: int) -> None:
+    vectors, _, _, _, heap, size = scoring
+    for at in range(size):
+        heap[at] = NO_KEY
+    lookahead = _lookahead(vectors.row_bytes)
+    for at in range(-lookahead, count):
+        if at + lookahead < count:
+            prefetch_vector(vectors, np.int64(rows[at + lookahead]))
+        if at >= 0:
+            _score(scoring, np.int64(rows[at]))
+
+
+@inline
+def _score(scoring: Any, row: int) -> tuple[float, bool]:
+    """The row's exact cost, and whether it is among the best so far."""
+    vectors, by_product, point, buffer, heap, size = scoring
+    cost = exact_cost(point, decoded(vectors, row, buffer), vectors.dim, by_product)
+    is_good = make_key(cost, row) < heap[0]
+    if is_good:
+        replace_worst(heap, size, make_key(cost, row))
+    return cost, is_good
+
+
+@inline
+def _lookahead(row_bytes: int) -> int:
+    return 2 + _BYTES_AHEAD // row_bytes
+
+
+@kernel
+def scan_codes(
+    address: int,
+    rows: RowList,
+    uncoded: RowList,
+    condition: Program,
+    queries: Floats,
+    best: NDArray[np.int64],
+    costs: Floats,
+) -> int:
+    """As `scan_vectors`, over the `rows` that pass the condition, and all the `uncoded` ones.
+
+    The condition is tested only as rows come up in the ranking. Returns how many rows were scored,
+    or -1 if a query is not finite.
+    """
+    if not peak_of(start_of(queries), queries.size) <= MAX_VALUE:
+        return -1
+    scan = _scan_at(address)
+    graph, vectors = graph_at(scan.graph), store_at(scan.vectors)
+    coder, padded, k = coder_at(graph.coder), -(-len(rows) // _BLOCK) * _BLOCK, scan.k
+    floats = np.empty(2 * padded + scan.watched + scratch_floats(coder) + 2 * _BLOCK, np.float32)
+    keys = np.empty(2 * padded + scan.watched, np.int64)
+    records = np.empty(_RANKING_SIZE + _PROBE_SIZE + 8 * coder.width, np.int8)
+    estimates, minima, spare = _split(start_of(floats), padded)
+    pool, order, heap = _split(start_of(keys), padded)
+    ranking = _ranking_at(address_of(start_of(records)))
+    probe = probe_at(address_of(start_of(records)) + _RANKING_SIZE)
+    probe.weights = ahead(start_of(records), _RANKING_SIZE + _PROBE_SIZE)
+    source = ranking, estimates, minima, padded, start_of(rows), pool, order, start_of(condition)
+    scored = 0
+    for query in range(len(queries)):
+        point = ahead(start_of(queries), query * vectors.dim)
+        prepare_probe(probe, coder, point, graph.form, graph.radius, spare)
+        _estimate_all(probe, graph, start_of(rows), len(rows), estimates, spare)
+        ranking.pooled, ranking.ranked, ranking.left = 0, 0, len(rows)
+        ranking.groups = -(-2 * scan.watched // (3 * _BLOCK)) * _BLOCK
+        scoring = vectors, graph.form != EUCLIDEAN, point, spare, heap, scan.watched
+        _score_all(scoring, start_of(uncoded), len(uncoded))
+        typical_error = _typical_error(scan, probe, point, spare)
+        held = lock_if_needed(start_of(condition))
+        scored += _rerank(scan, source, scoring, typical_error) + len(uncoded)
+        unlock(held)
+        unpack(heap, scan.watched, spare)
+        for at in range(k):
+            best[query, at], costs[query, at] = heap[at], spare[at]
+    keep_until_here((floats, keys, records))
+    return scored
+
+
+@inline
+def _split(memory: Pointer, size: int) -> tuple[Pointer, Pointer, Pointer]:
+    return memory, ahead(memory, size), ahead(memory, 2 * size)
+
+
+@inline
+def _estimate_all(
+    probe: Record, graph: Record, rows: Pointer, count: int, out: Pointer, spare: Pointer
+) -> None:
+    """Estimates up to a whole number of blocks; those past `count` are infinite."""
+    coder, whole = coder_at(graph.coder), count & -_BLOCK
+    lookahead, fetched = _BLOCK + _lookahead(coder.width), 0
+    for start in range(0, whole, _BLOCK):
+        while fetched < min(start + lookahead, count):
+            prefetch_bytes(ahead(graph.codes, rows[fetched] * coder.width), coder.width)
+            fetched += 1
+        estimate(probe, coder, graph.codes, ahead(rows, start), _BLOCK, ahead(out, start))
+    if whole < count:
+        last = recast(spare, np.int32)
+        for at in range(_BLOCK):
+            last[at] = rows[min(whole + at, count - 1)]
+        estimate(probe, coder, graph.codes, last, _BLOCK, ahead(out, whole))
+        for at in range(count, whole + _BLOCK):
+            out[at] = _NEVER
+
+
+@inline
+def _typical_error(scan: Record, probe: Record, point: Pointer, spare: Pointer) -> float:
+    """The spread of estimates' errors over their roots, on rows from all over the index.
+
+    The first rows of a ranking can hide it: near copies, or a tight cluster, all err alike.
+    """
+    graph, vectors, rows = graph_at(scan.graph), store_at(scan.vectors), recast(spare, np.int32)
+    coder, estimates, buffer = coder_at(graph.coder), ahead(spare, _BLOCK), ahead(spare, 2 * _BLOCK)
+    count = step = 0
+    while count < _BLOCK and step < _BLOCK * _BLOCK:
+        step += 1
+        rows[count] = sampled_row(step, graph.count)
+        count += not is_set(scan.live) or scan.live[rows[count]] != 0
+    if count < _BLOCK:
+        return MOST
+    estimate(probe, coder, graph.codes, rows, _BLOCK, estimates)
+    summed = squares = 0.0
+    for at in range(_BLOCK):
+        vector = decoded(vectors, np.int64(rows[at]), buffer)
+        cost = exact_cost(point, vector, vectors.dim, graph.form != EUCLIDEAN)
+        exact = as_estimate(cost, coder, point, graph.form, graph.radius)
+        error = (estimates[at] - exact) / np.sqrt(max(exact, estimates[at]))
+        summed, squares = summed + error, squares + error * error
+    return np.sqrt(max(squares - summed * summed / _BLOCK, 0) / (_BLOCK - 1))
+
+
+@inline
+def _rerank(scan: Record, source: Any, scoring: Any, typical_error: float) -> int:
+    """Score rows by rising estimate until both rules allow a stop, and count them."""
+    ranking, _, _, _, _, _, order, _ = source
+    vectors, _, point, _, _, _ = scoring
+    graph = graph_at(scan.graph)
+    coder, lookahead = coder_at(graph.coder), _lookahead(vectors.row_bytes)
+    scored, last_good = 0, scan.watched
+    mean = squares = 0.0  # of the estimates' errors, by Welford's method
+    while True:
+        while ranking.ranked < scored + lookahead and _rank_next(source):
+            prefetch_vector(vectors, key_row(order[ranking.ranked - 1]))
+        if scored == ranking.ranked:
+            return scored
+        estimated = key_cost(order[scored])
+        if scored >= scan.patience * last_good:
+            kth = key_cost(order[scan.k - 1])
+            error = max(np.sqrt(squares / scored), typical_error * np.sqrt(kth), coder.floor)
+            if estimated > kth + scan.deviations * error:
+                return scored
+        cost, is_good = _score(scoring, key_row(order[scored]))
+        scored += 1
+        if is_good:
+            last_good = max(scored, last_good)
+        gap = estimated - as_estimate(cost, coder, point, graph.form, graph.radius) - mean
+        mean += gap / scored
+        squares += gap * gap * (scored - 1) / scored
+
+
+@inline
+def _rank_next(source: Any) -> bool:
+    """Append to the ranking the next row that passes. False if there is none."""
+    ranking, estimates, minima, padded, rows, pool, order, condition = source
+    while ranking.left:
+        if ranking.pooled == 0:
+            limit = _likely_limit(estimates, padded, min(ranking.groups, padded), minima)
+            ranking.pooled = _fill_pool(estimates, padded, limit, rows, pool)
+            ranking.groups *= 4
+        key = ~pool[0]
+        ranking.pooled, ranking.left = ranking.pooled - 1, ranking.left - 1
+        replace_worst(pool, ranking.pooled, pool[ranking.pooled])
+        if passes(condition, key_row(key)):
+            order[ranking.ranked] = key
+            ranking.ranked += 1
+            return True
+    return False
+
+
+@inline
+def _likely_limit(estimates: Pointer, padded: int, groups: int, minima: Pointer) -> float:
+    """The greatest minimum of interleaved groups: a few times as many estimates lie under it."""
+    for at in range(groups):
+        minima[at] = MOST
+    for start in range(0, padded, groups):
+        for at in range(0, min(groups, padded - start), _BLOCK):
+            least = smaller(load(estimates, start + at, _BLOCK), load(minima, at, _BLOCK))
+            store(minima, at, least)
+    return peak_of(minima, groups)
+
+
+@inline
+def _fill_pool(estimates: Pointer, padded: int, limit: float, rows: Pointer, pool: Pointer) -> int:
+    """Move the estimates up to the limit into the empty pool, and count them."""
+    count = 0
+    for start in range(0, padded, _BLOCK):
+        bits = at_most(load(estimates, start, _BLOCK), limit)
+        while bits:
+            at = start + lowest_bit(bits)
+            pool[count] = ~make_key(estimates[at], np.int64(rows[at]))
+            estimates[at], count, bits = _NEVER, count + 1, bits & (bits - 1)
+    heapify(pool, count)
+    return count
