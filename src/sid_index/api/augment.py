@@ -89,8 +89,11 @@ def _fitted(contents: Contents, options: Options, queries: Any) -> Index:
     if contents.live is not None:
         status[~contents.live] = HIDDEN
     with using_threads(blueprint.threads):
-        state = fit(settings, contents.vectors, contents.labels, status, contents.links, sample)
-    return index_of(GraphEngine(prepared(state)), blueprint)
+        state = fit(settings, contents.vectors, contents.labels, status, contents.links)
+        engine = GraphEngine(prepared(state))
+        if sample is not None:
+            engine.calibrate(sample)
+    return index_of(engine, blueprint)
 
 
 def checked_options(recall: Any, partitions: Any, estimator: str, adapt: Any, seed: Any) -> Options:

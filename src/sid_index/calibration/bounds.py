@@ -10,7 +10,6 @@ from sid_index.calibration.shares import assign
 from sid_index.search.vectors import Floats
 
 FEWEST_IN_GROUP = 40
-_ERRORS_IN_GROUP, _ERRORS_OVERALL = 2.0, 3.0  # margins, in standard errors
 
 
 def merged(partitions: NDArray[Any]) -> NDArray[np.int64]:
@@ -24,11 +23,13 @@ def merged(partitions: NDArray[Any]) -> NDArray[np.int64]:
     return assign(partitions, np.array(starts[:-1]))
 
 
-def lowest_bound(recalls: Floats, groups: NDArray[Any], k: int) -> float:
-    """The least of the lower confidence bounds on the recall of each group, and of all."""
+def lowest_bound(
+    recalls: Floats, groups: NDArray[Any], k: int, in_group: float = 2.0, overall: float = 3.0
+) -> float:
+    """The least of the lower bounds on each group's recall and on the mean, in standard errors."""
     moments = np.array([np.bincount(groups, power) for power in (None, recalls, recalls**2)])
-    in_group = _lower_bounds(moments, k, _ERRORS_IN_GROUP).min()
-    return float(min(in_group, _lower_bounds(moments.sum(axis=1), k, _ERRORS_OVERALL)))
+    lowest = _lower_bounds(moments, k, in_group).min()
+    return float(min(lowest, _lower_bounds(moments.sum(axis=1), k, overall)))
 
 
 def mean_bound(recalls: Floats, k: int) -> float:

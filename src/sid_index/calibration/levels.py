@@ -41,6 +41,8 @@ class Levels:
 
         A raise carries over to higher recalls and to filters. A cut holds only where it was shown.
         """
+        if not self.entries:
+            return 0, 0
         k, recall, filtered = asked = request.rounded
         usual, unusual = [], []
         for each in self.entries:
@@ -59,6 +61,15 @@ class Levels:
         asked = request.rounded
         others = (each for each in self.entries if (each.k, each.recall, each.filtered) != asked)
         return replace(self, entries=(*others, Level(*asked, min(usual, MOST), min(unusual, MOST))))
+
+    def at_least(self, other: "Levels") -> Self:
+        """With every raise of `other`."""
+        levels = self
+        for each in other.entries:
+            request = Request(each.k, each.recall, each.filtered)
+            pairs = zip(self.of(request), (each.usual, each.unusual), strict=True)
+            levels = levels.with_level(request, *(max(a, b) if b > 0 else a for a, b in pairs))
+        return levels
 
     def without_cuts(self) -> Self:
         """For a new table, of which nobody has shown that it overshoots."""

@@ -9,9 +9,12 @@ from numpy.typing import NDArray
 from sid_index.calibration.costs import scan_cost, walk_cost
 from sid_index.search.estimates import EUCLIDEAN
 from sid_index.search.graph import Graph
+from sid_index.search.rerank import group_costs
 from sid_index.search.scan import Found, Scanner
 from sid_index.search.trace import Trace, trace
 from sid_index.search.vectors import Floats, Vectors
+
+_FEW = 24  # hidden rows that are not worth a deeper scan of their own
 
 
 def without_own(found: Found, own_rows: NDArray[Any]) -> Found:
@@ -27,6 +30,7 @@ def without_own(found: Found, own_rows: NDArray[Any]) -> Found:
 class Sample:
     queries: Floats
     own_rows: NDArray[np.int32]  # where each query is stored, or -1
+    hidden: NDArray[np.int64] | None = None  # how many of its nearest rows are hidden as well
 
     @classmethod
     def stored(
@@ -44,15 +48,38 @@ class Sample:
         return len(self.queries)
 
     def first(self, count: int) -> "Sample":
-        return Sample(self.queries[:count], self.own_rows[:count])
+        hidden = None if self.hidden is None else self.hidden[:count]
+        return Sample(self.queries[:count], self.own_rows[:count], hidden)
+
+    def truth(self, scanner: Scanner, k: int) -> tuple[Found, NDArray[np.int32] | None]:
+        """The k nearest rows that each query may find, and its hidden ones, padded with -1."""
+        rows, costs = np.empty((len(self), k), np.int64), np.empty((len(self), k), np.float32)
+        counts = np.zeros(len(self), np.int64) if self.hidden is None else self.hidden
+        hidden = np.full((len(self), counts.max(initial=0)), -1, np.int32)
+        for part in filter(len, map(np.flatnonzero, (counts <= _FEW, counts > _FEW))):
+            most, skipped = counts[part].max(), counts[part, None]
+            found = without_own(
+                scanner.search(self.queries[part], k + most + 1), self.own_rows[part]
+            )
+            rows[part], costs[part] = (
+                np.take_along_axis(f, skipped + np.arange(k), 1) for f in found
+            )
+            hidden[part, :most] = np.where(np.arange(most) < skipped, found[0][:, :most], -1)
+        return (rows, costs), hidden if hidden.size else None
 
     def traced(
-        self, graph: Graph, nodes: NDArray[Any], ks: tuple[int, ...], from_own_row: bool = False
+        self, graph: Graph, nodes: NDArray[Any], ks: tuple[int, ...], **options: Any
     ) -> Trace:
-        """Trace as deep as a walk could still beat a scan. Copies of a row count as one."""
-        scanner = Scanner(graph.vectors, nodes, by_product=graph.form != EUCLIDEAN)
-        truth, _ = without_own(scanner.search(self.queries, max(ks) + 1), self.own_rows)
-        affordable = scan_cost(len(nodes), graph.vectors.dim) / walk_cost(graph, 10_000) * 700
-        deepest = 4 * max(ks) + int(np.clip(affordable, 128, 2048))
+        """Trace as deep as a walk could still beat a scan. A group of copies counts as one."""
+        scanner, k = Scanner(graph.vectors, nodes, by_product=graph.form != EUCLIDEAN), max(ks)
+        if graph.spreads is None:
+            (truth, _), hidden = self.truth(scanner, k)
+        else:  # a group is as near as its nearest member
+            (truth, _), hidden = self.truth(scanner, min(2 * k + 16, len(nodes) // 2))
+            order = np.argsort(group_costs(graph, self.queries, truth), axis=1, kind="stable")
+            truth = np.take_along_axis(truth, order[:, :k], axis=1)
+        cost = scan_cost(len(graph.codes), graph.vectors.dim)
+        deepest = 4 * k + int(np.clip(cost / walk_cost(graph, 10_000) * 700, 128, 2048))
         graph = replace(graph, vectors=graph.vectors.first(len(graph.codes)))
-        return trace(graph, self.queries, self.own_rows, truth, ks, deepest, from_own_row)
+        asked = self.queries, self.own_rows, truth, ks, deepest
+        return trace(graph, *asked, hidden=hidden, **options)

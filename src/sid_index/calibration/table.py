@@ -1,138 +1,91 @@
-"""The immutable table of efforts, over k, recall and class of hardness."""
+"""The immutable table of efforts, over k, recall, band and class."""
 
+import statistics
 from bisect import bisect_left
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.calibration.costs import scan_cost, walk_cost
-from sid_index.calibration.fitting import Needs, fitted_rule
-from sid_index.calibration.sampling import Sample
-from sid_index.calibration.shares import equal_cuts
-from sid_index.progress import stage
-from sid_index.search.effort import Effort, Rule
-from sid_index.search.estimates import MOST
-from sid_index.search.graph import Graph
-from sid_index.search.trace import Trace
+from sid_index.calibration.fitting import Cell
+from sid_index.search.effort import ANY_DEPTH, Effort
 from sid_index.search.vectors import Floats
-from sid_index.search.walk import HARDNESS, SIGNALS
 
-# Recall varies less from query to query as k grows, so larger k need fewer queries.
-_TIERS = ((6000, (1, 2, 3, 5, 10)), (1000, (15, 25, 50, 100)), (120, (200, 400, 1000)))
-MOST_QUERIES = _TIERS[0][0]
-_RECALLS = (0.6, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99, 0.995, 0.998)
-_ROWS_PER_K = 50  # with fewer rows than this for each one wanted, a scan is as quick
+_TAIL_DEPTHS = 6  # a filter may keep only a walk's last ranks, which need the ratio of a smaller k
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
     ks: NDArray[np.int64]
     recalls: NDArray[np.float64]
-    cuts: Floats  # the hardness at which each later class starts
-    leaning: Floats  # the rest of the rule: its lean, and its least and most surprise
-    ratios: Floats  # (ks, recalls, classes)
-    gates: Floats  # (ks, recalls)
-    work: Floats  # (ks, recalls); inf where no walk keeps the recall
-    usual: Floats  # the mean and the standard deviation (2, signals) of the walk's signals
+    class_cuts: Floats  # the hardness at which each later class starts
+    band_cuts: Floats  # the log radius ratio at which each later band starts
+    usual_bands: int  # the first so many are those of stored points
+    ratios: Floats  # (ks, recalls, bands, classes)
+    margins: Floats  # (ks, recalls, bands)
+    work: Floats  # (ks, recalls, bands); inf where no walk keeps the recall
+    rules: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)  # a cache
 
-    def effort(self, k: int, recall: float) -> Effort | None:
-        """The safe side of the surrounding cells; None beyond them."""
-        above, column = bisect_left(self.ks, k), bisect_left(self.recalls, recall - 1e-9)
-        if above == len(self.ks) or column == len(self.recalls):
+    def is_unusual(self, radius_ratios: Floats) -> NDArray[np.bool_]:
+        return radius_ratios >= self.band_cuts[self.usual_bands - 1]
+
+    def effort(self, k: int, recalls: tuple[float, float], filtered: bool = False) -> Effort | None:
+        """At the recalls for usual and for unusual queries. None if no walk keeps either."""
+        above = bisect_left(self.ks, k)
+        if above == len(self.ks):
             return None
-        cells = slice(above - (self.ks[above] != k), above + 1), column
-        if np.isinf(self.work[cells]).any():
+        below, last = above - (self.ks[above] != k), len(self.ks) if filtered else above + 1
+        cells = {row: self._cell(row, recalls) for row in range(below, last)}
+        first = cells[above] if below == above else _safest([cells[below], cells[above]])
+        vouched = first.work[np.isfinite(first.work)]
+        if len(vouched) == 0:
             return None
-        lean, least, most = self.leaning.tolist()
-        rule = Rule(tuple(self.cuts.tolist()), lean, (least, most))
-        ratios = tuple(self.ratios[cells].max(axis=0).tolist())
-        work = float(np.interp(k, self.ks[cells[0]], self.work[cells]))
-        return Effort(ratios, float(self.gates[cells].max()), rule, work)
+        tiers, depths = [first], [k if filtered else ANY_DEPTH]
+        for row in range(above + (self.ks[above] == k), last):
+            near = [
+                cells[at]
+                for at in range(above, row + 1)
+                if self.ks[at] * _TAIL_DEPTHS >= self.ks[row]
+            ]
+            tiers.append(self._under_filter(first, near, k * _TAIL_DEPTHS >= self.ks[row]))
+            depths.append(self.ks[row])
+        ratios, _, work = map(np.array, zip(*tiers, strict=True))
+        typical = statistics.median(vouched[: self.usual_bands].tolist())
+        cuts = self.class_cuts, self.band_cuts
+        return Effort(ratios, work, first.margins, typical, *cuts, np.array(depths))
+
+    def _cell(self, row: int, recalls: tuple[float, float]) -> Cell:
+        if recalls[0] == recalls[1]:
+            return self._interpolated(row, recalls[0])
+        usual, unusual = (self._interpolated(row, recall) for recall in recalls)
+        split = self.usual_bands
+        return Cell(
+            *(np.concatenate([a[:split], b[split:]]) for a, b in zip(usual, unusual, strict=True))
+        )
+
+    def _interpolated(self, row: int, recall: float) -> Cell:
+        """Between two columns, effort is about linear in the log of the misses."""
+        parts = self.ratios[row], self.margins[row], self.work[row]
+        above = bisect_left(self.recalls, recall - 1e-9)
+        if above == len(self.recalls):
+            return Cell(parts[0][0], parts[1][0], np.full_like(parts[2][0], np.inf))
+        if above == 0 or self.recalls[above] <= recall + 1e-9:
+            return Cell(*(part[above] for part in parts))
+        low, here, high = -np.log1p(
+            -np.array([self.recalls[above - 1], recall, self.recalls[above]])
+        )
+        share = np.float32((here - low) / (high - low))
+        return Cell(*(part[above - 1] * (1 - share) + part[above] * share for part in parts))
+
+    def _under_filter(self, first: Cell, near: list[Cell], is_shallow: bool) -> Cell:
+        """A filter moves the nearest row away, so the query may be of any lower band."""
+        ratios, margins, work = _safest([*near, first] if is_shallow else near)
+        middle, unusual = self.usual_bands // 2, slice(self.usual_bands, None)
+        ratios[middle:] = np.maximum.accumulate(ratios[middle:])
+        ratios[unusual] = np.maximum(ratios[unusual], first.ratios[unusual])
+        return Cell(ratios, margins, np.maximum(work, first.work))
 
 
-def calibrate(
-    graph: Graph,
-    nodes: NDArray[Any],
-    partitions: NDArray[Any],
-    classes: int,
-    recall: float,
-    queries: Floats | None,
-    rng: np.random.Generator,
-) -> Table:
-    """Fit a table on stored points and real `queries`. `recall` gets a column of its own."""
-    stored = Sample.stored(graph.vectors, nodes, MOST_QUERIES, rng)
-    real = None if queries is None else Sample.outside(rng.permutation(queries)[:MOST_QUERIES])
-    tiers = [(n, tuple(k for k in ks if k * _ROWS_PER_K <= len(nodes))) for n, ks in _TIERS]
-    tiers = [tier for tier in tiers if tier[1]]
-    recalls = np.unique([*_RECALLS, min(recall, _RECALLS[-1])])
-    efforts: list[list[Effort | None]] = []
-    with stage("Calibrating", len(tiers)) as advance:
-        samples, trace = _choose_samples(graph, nodes, stored, real, tiers[0][1])
-        cuts, signals = equal_cuts(trace.notes[:, HARDNESS], classes), trace.notes[:, SIGNALS]
-        rule = fitted_rule(trace, tiers[0][1][-1], cuts)
-        for tier, (count, ks) in enumerate(tiers):
-            if tier and _all_scanned(graph, len(nodes), efforts[-1]):
-                break
-            trace = _traced(graph, nodes, samples, count, ks) if tier else trace
-            efforts += _efforts(trace, ks, rule, partitions[trace.nearest], recalls)
-            advance(1)
-    never = Effort((0.0,) * classes, 0.0, work=np.inf)
-    columns = (
-        np.array([[getattr(effort or never, name) for effort in row] for row in efforts], "f4")
-        for name in ("ratios", "gate", "work")
-    )
-    ks_fitted = np.concatenate([ks for _, ks in tiers])[: len(efforts)]
-    usual = np.array([signals.mean(axis=0), signals.std(axis=0) + 1e-3])
-    leaning = np.array([rule.lean, *rule.surprises], np.float32)
-    return Table(ks_fitted, recalls, cuts, leaning, *columns, usual=usual)  # type: ignore[misc]
-
-
-def _efforts(
-    trace: Trace, ks: tuple[int, ...], rule: Rule, partitions: NDArray[Any], recalls: NDArray[Any]
-) -> list[list[Effort | None]]:
-    needs = [Needs(trace, cell, k, rule, partitions) for cell, k in enumerate(ks)]
-    tilt = needs[-1].best_tilt()
-    return [[each.least_effort(recall, tilt) for recall in recalls] for each in needs]
-
-
-def _all_scanned(graph: Graph, count: int, efforts: list[Effort | None]) -> bool:
-    """Whether even a low recall costs more than a scan, so that larger k are not worth tracing."""
-    low = efforts[_RECALLS.index(0.8)]
-    return low is None or walk_cost(graph, low.work) > scan_cost(count, graph.vectors.dim)
-
-
-def _choose_samples(
-    graph: Graph, nodes: NDArray[Any], stored: Sample, real: Sample | None, ks: tuple[int, ...]
-) -> tuple[list[Sample], Trace]:
-    """Real queries alone if they are harder than stored points, or else both together."""
-    if real is None or len(real) == 0:
-        return [stored], stored.traced(graph, nodes, ks)
-    of_real = real.traced(graph, nodes, ks)
-    of_stored = stored.traced(graph, nodes, ks)
-    if _shift(of_real, of_stored) > 2.5:
-        return [real], of_real
-    return [real, stored], of_real.joined(of_stored)
-
-
-def _shift(real: Trace, stored: Trace) -> float:
-    """By how many standard errors real queries miss more, where stored points miss a tenth."""
-    ratio, gate = (
-        np.quantile(needs[:, -1], share, method="lower")
-        for needs, share in ((stored.ratios, 0.9), (stored.gates, 0.99))
-    )
-    misses = [
-        ((each.ratios[:, -1] > min(ratio, MOST)) | (each.gates[:, -1] > gate)).mean(axis=1)
-        for each in (real, stored)
-    ]
-    error = np.sqrt(misses[1].var() * (1 / len(real) + 1 / len(stored))) + 1e-9
-    return float((misses[0].mean() - misses[1].mean()) / error)
-
-
-def _traced(
-    graph: Graph, nodes: NDArray[Any], samples: list[Sample], count: int, ks: tuple[int, ...]
-) -> Trace:
-    queries = np.concatenate([sample.queries[:count] for sample in samples])
-    own_rows = np.concatenate([sample.own_rows[:count] for sample in samples])
-    return Sample(queries, own_rows).first(count).traced(graph, nodes, ks)
+def _safest(cells: list[Cell]) -> Cell:
+    return Cell(*(np.max(parts, axis=0) for parts in zip(*cells, strict=True)))

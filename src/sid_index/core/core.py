@@ -6,13 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.calibration.levels import Levels
-from sid_index.core.changes import settled
-from sid_index.core.fitting import calibrated
 from sid_index.core.keeper import Keeper
-from sid_index.core.planning import Mask
 from sid_index.core.searching import Searcher
 from sid_index.core.state import State
 from sid_index.search.scan import Found
+from sid_index.search.scope import Mask
 from sid_index.search.vectors import Floats
 
 Filter = Callable[[NDArray[np.int64]], Mask]  # says of each label whether it may be returned
@@ -30,26 +28,19 @@ class Core(Keeper):
 
         Queries are contiguous float32; values that are not finite are refused here.
         """
-        state, allowed = self.state, None
-        if admits is not None:
-            allowed = np.zeros(len(state.labels), np.bool_)
-            rows = slice(None) if state.live is None else state.live_rows
-            allowed[rows] = admits(state.labels[rows])
-            rows, costs, _, _ = self.searcher.plan(state, k, recall, allowed).run(queries)
-        else:
-            rows, costs, _, _ = self.searcher.search(state, queries, k, recall)
-        if state.labels_are_rows:
-            return rows, costs
-        if allowed is None and k <= state.live_count:
-            return state.labels.take(rows), costs
+        if admits is None:
+            return self.searcher.find(self.state, queries, k, recall)
+        state = self.state
+        allowed = np.zeros(len(state.labels), np.bool_)
+        rows = slice(None) if state.live is None else state.live_rows
+        allowed[rows] = admits(state.labels[rows])
+        rows, costs, _, _ = self.searcher.plan(state, k, recall, allowed).run(queries)
         labels = np.full(rows.shape, -1)
         labels[rows >= 0] = state.labels[rows[rows >= 0]]
         return labels, costs
 
     def calibrate(self, queries: Floats) -> None:
-        sample = queries.copy()
-        self.update(lambda state: calibrated(settled(state), sample))
+        self.searcher.calibrate(self.settled(), queries)
 
     def _on_new_table(self) -> None:
-        check = self.searcher.check
-        check.levels = check.levels.without_cuts()
+        self.searcher.refitted(self.state)

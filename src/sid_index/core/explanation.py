@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from sid_index.core.growth import dimension_of, neighbours_among_settled
 from sid_index.core.state import State
+from sid_index.search.stopping import GAVE_UP
 from sid_index.search.vectors import Floats
-from sid_index.search.walk import CONFIRMED, ESTIMATES, GAVE_UP, REASON, Walked
+from sid_index.search.walk import CONFIRMED, ESTIMATES, REASON, Walked
 
 # In the order of the walk's reasons.
 _REASONS = np.array(["expansion test", "graph exhausted", "budget", "walk, then scan", "scan"])

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.calibration.costs import scan_cost
+from sid_index.calibration.fitting import fitted_effort
 from sid_index.calibration.sampling import Sample
 from sid_index.calibration.shares import assign, equal_cuts
-from sid_index.calibration.table import calibrate
+from sid_index.calibration.tabulation import calibrate
 from sid_index.core.state import PERCENTILES, Settings, State
 from sid_index.dimension.estimation import run_estimator
 from sid_index.dimension.neighbourhood import Neighbourhood
@@ -19,11 +20,12 @@ from sid_index.graph.outliers import join_outliers, least_linked
 from sid_index.graph.outwards import link_outwards
 from sid_index.kernels.memory import release_freed_memory
 from sid_index.kernels.threads import serial_blas
-from sid_index.neighbours.walking import Neighbours, fitted_effort, neighbours_of
+from sid_index.neighbours.walking import Neighbours, neighbours_of
 from sid_index.progress import stage
-from sid_index.search.duplicates import distinct_rows, duplicate_chain, first_copies
+from sid_index.search.duplicates import distinct_rows, duplicate_chain
 from sid_index.search.estimates import EUCLIDEAN, LIFTED, SPHERE
 from sid_index.search.graph import RADIUS_ONE, RADIUS_STEPS, Graph
+from sid_index.search.near_duplicates import copy_groups, spreads_of
 from sid_index.search.steps import SETTLED
 from sid_index.search.vectors import Floats, Vectors, block_slices
 from sid_index.search.walk import Effort, Walk
@@ -32,6 +34,8 @@ NEIGHBOURS = 24  # from which a point's ID is estimated; they set the peak of a 
 EVEN_NORMS = 1e-3  # how far norms may differ for the rows to count as lying on a sphere
 _HEADROOM = 1.1  # lets somewhat longer rows be added without a refit
 _FEWEST_NODES = 2000  # too few to calibrate on
+_FEWEST_GROUPS = 500  # the same, where near copies make a scan that much dearer
+_WORTH_GROUPING = 0.02  # the share of rows with a near copy
 _WIDEST = 8192  # beyond this, principal components cost more than they save
 _CHEAPEST_WALK = 6000  # nanoseconds, as `scan_cost` counts them
 _NEIGHBOUR_RECALL, _NEIGHBOUR_BUDGET = 0.9, 1500
@@ -43,15 +47,17 @@ def fit(
     labels: NDArray[np.int64],
     status: NDArray[np.uint8],
     links: Links | None = None,
-    queries: Floats | None = None,
 ) -> State:
     """`links` is a graph to start from, which may be overwritten."""
-    rng, representatives = np.random.default_rng(settings.seed), first_copies(vectors)
+    rng = np.random.default_rng(settings.seed)
+    representatives, copy_radius = copy_groups(vectors, rng, least_share=_WORTH_GROUPING)
     nodes, norms = distinct_rows(representatives), norms_of(vectors)
+    spreads = spreads_of(vectors, representatives)
     form = _form_for(settings.metric, norms)
     with serial_blas():
         graph = None
-        if wants_graph(len(nodes), vectors.dim):
+        scanned = len(nodes) if spreads is None else len(vectors)
+        if wants_graph(scanned, vectors.dim) and len(nodes) >= min(_FEWEST_GROUPS, scanned):
             if links is not None:
                 links = _between_representatives(links, representatives, nodes)
             graph = building.new_graph(vectors, nodes, None if form == LIFTED else links, rng)
@@ -62,23 +68,49 @@ def fit(
             graph = replace(
                 graph, form=form, radius=radius, duplicates=duplicate_chain(representatives)
             )
-            graph = replace(graph, traits=traits_of(graph, values, percentiles, radii))
+            traits = traits_of(graph, values, percentiles, radii)
+            graph = replace(graph, traits=traits, spreads=spreads, copy_radius=copy_radius)
             _finish_links(graph, nodes, links)
     count = len(vectors)
     parts = representatives, values, cuts, percentiles, graph, None, count, count
-    return calibrated(State(settings, vectors, labels, status, *parts), queries)
+    return calibrated(State(settings, vectors, labels, status, *parts))
 
 
-def calibrated(state: State, queries: Floats | None) -> State:
-    """With a new table, fitted on stored points and on any real queries."""
+def calibrated(state: State) -> State:
+    """With a new table."""
+    nodes, eligible = state.nodes, state.live if state.eligible is None else state.eligible
+    if eligible is not None and eligible[nodes].sum() >= max(len(nodes) // 2, _FEWEST_GROUPS):
+        nodes = nodes[eligible[nodes]]
+    else:  # hidden rows may come back
+        eligible = None
     if state.graph is None:
-        return replace(state, queries=queries)
+        return state
     settings, rng = state.settings, np.random.default_rng(state.settings.seed)
     promise = state.partitions, settings.partitions, settings.recall
     with serial_blas():
-        table = calibrate(state.graph, state.nodes, *promise, queries, rng)
+        table = calibrate(state.graph, nodes, *promise, rng, eligible)
     release_freed_memory()
-    return replace(state, table=table, queries=queries)
+    return state.evolved(table=table)
+
+
+def remeasured(state: State) -> State:
+    """With exact radii and a table, which a file of format version 1 lacks."""
+    assert state.graph is not None
+    graph, nodes = replace(state.graph, form=EUCLIDEAN, duplicates=None), state.nodes
+    walk = Walk(graph, SETTLED, Effort.fixed(1.0), from_own_row=True, budget=_NEIGHBOUR_BUDGET)
+    radii = np.zeros(len(state.representatives), np.float32)
+    radii[nodes] = neighbours_of(graph.vectors, nodes, SETTLED, walk)[1][nodes, -1]
+    radii = radii[state.representatives]
+    traits = traits_of(state.graph, state.structural_id, state.percentiles, radii)
+    return calibrated(state.evolved(graph=replace(state.graph, traits=traits)))
+
+
+def measure_rows(
+    estimator: str, vectors: Vectors, rng: np.random.Generator
+) -> tuple[Floats, Floats]:
+    """Each row's ID and its distance to its SETTLED-th neighbour, by a scan."""
+    representatives = copy_groups(vectors, rng, least_share=_WORTH_GROUPING).representatives
+    return _measure(estimator, vectors, representatives, distinct_rows(representatives), None, rng)
 
 
 def wants_graph(count: int, dim: int) -> bool:
@@ -94,7 +126,7 @@ def traits_of(
     graph: Graph, values: Floats, percentiles: Floats, radii: Floats
 ) -> NDArray[np.uint8]:
     """What a walk reads of each row, given its ID and the distance to its SETTLED-th neighbour."""
-    squares = np.square(radii * np.float32(graph.coder.unit)) + graph.coder.floor
+    squares = np.square(radii * np.float32(graph.coder.unit)) + np.float32(1e-30)
     steps = RADIUS_STEPS * np.log2(squares) if graph.form != LIFTED else np.zeros_like(radii)
     radius = np.rint(RADIUS_ONE + steps).clip(0, 255)
     return np.stack([assign(values, percentiles), radius], axis=1).astype(np.uint8)
@@ -160,8 +192,8 @@ def _self_search(
     if graph is None:
         return neighbours_of(vectors, nodes, k, None)
     sample = Sample.stored(vectors, nodes, 300, rng)
-    effort = fitted_effort(graph, nodes, sample, k, _NEIGHBOUR_RECALL) or Effort((1.5,), gate=0)
-    effort = replace(effort, work=min(effort.work, _NEIGHBOUR_BUDGET))
+    effort = fitted_effort(graph, nodes, sample, k, _NEIGHBOUR_RECALL) or Effort.fixed(1.5)
+    effort = replace(effort, typical_work=min(effort.typical_work, _NEIGHBOUR_BUDGET))
     walk = Walk(graph, k, effort, from_own_row=True, budget=_NEIGHBOUR_BUDGET)
     return neighbours_of(vectors, nodes, k, walk)
 

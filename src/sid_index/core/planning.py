@@ -1,78 +1,167 @@
-"""Answering queries on one state: by a walk where the table allows it and it pays, or by a scan."""
+"""Answering queries on one state: by a walk if the table vouches for it and it pays, or a scan."""
 
-import weakref
-from dataclasses import replace
-from typing import cast
+from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.calibration.costs import scan_cost, walk_cost
-from sid_index.calibration.sampling import without_own
+from sid_index.calibration.costs import affordable_estimates, scan_cost
 from sid_index.checks import check_finite
 from sid_index.core.state import State
+from sid_index.kernels.structs import Struct
 from sid_index.search.panels import are_finite
+from sid_index.search.row_tests import Program
 from sid_index.search.scan import Found
+from sid_index.search.scope import Mask, scope_of
+from sid_index.search.stopping import GAVE_UP, stop_rule
 from sid_index.search.vectors import Floats
-from sid_index.search.walk import GAVE_UP, NO_COSTS, NO_ROWS, NOTES, REASON, Effort, Walk, Walked
+from sid_index.search.walk import (
+    NO_CONDITION,
+    NO_COSTS,
+    NO_ROWS,
+    NOTES,
+    RADIUS_RATIO,
+    REASON,
+    Walked,
+    run_walks,
+)
 
 SCANNED = GAVE_UP + 1  # one more reason in a query's notes
-_SCAN_NOTES = np.where(np.arange(NOTES) == REASON, SCANNED, 0).astype(np.float32)[None]
+EXACT = 1.0, 1.0
 
-Mask = NDArray[np.bool_]
+_SCAN_NOTES = np.where(np.arange(NOTES) == REASON, SCANNED, 0).astype(np.float32)[None]
+_MOST_RULES = 512
+_FRESH_SCAN = 4  # how much more a scan costs if it must make its codes first
 
 
 class Plan:
-    """How to find k neighbours among the `allowed` rows, which are by default the live ones."""
+    """How to find k neighbours among the `allowed` rows, which are by default the live ones.
+
+    `recalls` are asked of the table: for usual queries, and for unusual ones. With `conditional`,
+    each run may bring a filter of its own. With `often`, scans may keep codes.
+    """
 
     def __init__(
-        self, state: State, k: int, effort: Effort | None, allowed: Mask | None = None
+        self,
+        state: State,
+        k: int,
+        recalls: tuple[float, float],
+        allowed: Mask | None = None,
+        *,
+        conditional: bool = False,
+        often: bool = False,
     ) -> None:
-        # The state holds its plans, so a strong reference would keep old states' memory alive.
-        self._state, self._k, self._allowed = weakref.ref(state), k, allowed
+        self.state, self._k, self._allowed, self._often = state, k, allowed, often
         count = state.live_count if allowed is None else int(np.count_nonzero(allowed))
-        self._walk = self._walk_with(state, effort, count) if effort and count > k else None
-        self.walks = self._walk is not None
-
-    def at(self, effort: Effort | None) -> "Plan":
-        return Plan(cast(State, self._state()), self._k, effort, self._allowed)
-
-    def _walk_with(self, state: State, effort: Effort, count: int) -> Walk | None:
-        assert state.graph is not None
-        # To pass k allowed rows, a walk must pass that many more of the others.
-        effort = replace(effort, work=effort.work * (len(state.labels) / count) ** 0.8)
-        scan = scan_cost(count, state.vectors.dim, self._k)
-        if walk_cost(state.graph, effort.work) > (scan if self._allowed is None else 4 * scan):
-            return None
-        allowed, eligible = state.live if self._allowed is None else self._allowed, None
-        if allowed is not None and state.graph.duplicates is not None:
-            eligible = np.zeros(len(allowed), np.bool_)
-            eligible[state.representatives[allowed[: len(state.representatives)]]] = True
-        return Walk(replace(state.graph, vectors=state.vectors), self._k, effort, allowed, eligible)
+        filtered = conditional or allowed is not None or state.live is not None
+        self.rule, self.work = _rule_for(state, k, recalls, filtered) if count > k else _NO_RULE
+        self.affordable = 0  # the estimates that cost as much as a scan
+        if state.graph is not None:
+            cost = scan_cost(count, state.vectors.dim, k) * (1 if allowed is None else _FRESH_SCAN)
+            self.affordable = int(affordable_estimates(state.graph, cost))
+        self.walks = self.work <= self.affordable
 
     def run(
         self, queries: Floats, own_rows: NDArray[np.int32] = NO_ROWS, ceilings: Floats = NO_COSTS
     ) -> Walked:
-        """As `Walk.run`, but every query gets its answer."""
-        if self._walk is None:
+        """As `run_walks`, but a scan answers for the walks that give up.
+
+        A stored query is hidden from its own search, together with its copies.
+        """
+        if len(own_rows):
+            own_rows = np.where(own_rows < 0, own_rows, self.state.representatives[own_rows])
+        if not self.walks:
             if not are_finite(queries):
                 check_finite(queries, "the queries")
             notes = _SCAN_NOTES.repeat(len(queries), 0)
             return Walked(*self._scan(queries, own_rows), notes, len(queries))
-        walked = self._walk.run(queries, own_rows, ceilings)
-        if walked.gave_up:
-            check_finite(queries, "the queries")
-            again = walked.notes[:, REASON] == GAVE_UP
-            own_rows = own_rows[again] if len(own_rows) else own_rows
-            walked.rows[again], walked.costs[again] = self._scan(queries[again], own_rows)
-        return walked
+        assert self.rule is not None
+        asked = queries, own_rows, ceilings, NO_CONDITION, self.affordable
+        return _finished(
+            run_walks(self.rule, self._scope, *asked),
+            queries,
+            lambda again: self._scan(
+                queries[again], own_rows[again] if len(own_rows) else own_rows
+            ),
+        )
+
+    def run_among(
+        self, queries: Floats, condition: Program, affordable: int, scan: Callable[[Floats], Found]
+    ) -> Walked:
+        """For a conditional plan with a rule. `scan` costs as much as `affordable` estimates."""
+        assert self.rule is not None
+        walked = run_walks(
+            self.rule, self._scope, queries, NO_ROWS, NO_COSTS, condition, affordable
+        )
+        return _finished(walked, queries, lambda again: scan(queries[again]))
+
+    def unusual(self, walked: Walked) -> NDArray[np.bool_]:
+        """Which queries lie unlike stored points."""
+        table = self.state.table
+        if table is None:
+            return np.zeros(len(walked.notes), np.bool_)
+        return table.is_unusual(walked.notes[:, RADIUS_RATIO]) & (walked.notes[:, REASON] < SCANNED)
+
+    @cached_property
+    def _scope(self) -> Struct:
+        state, allowed, eligible = self.state, self._allowed, None
+        if allowed is None:
+            return live_scope(state, labelled=False)
+        assert state.graph is not None
+        if state.graph.duplicates is not None:
+            eligible = np.zeros(len(allowed), np.bool_)
+            eligible[state.representatives[allowed[: len(state.representatives)]]] = True
+        return scope_of(state.graph, allowed, eligible, state.vectors)
 
     def _scan(self, queries: Floats, own_rows: NDArray[np.int32]) -> Found:
-        scanner = cast(State, self._state()).scanner_of(self._allowed, often=not self.walks)
-        if len(own_rows):
-            return without_own(scanner.search(queries, self._k + 1), own_rows)
-        return scanner.search(queries, self._k)
+        scanner = self.state.scanner_of(self._allowed, often=self._often or not self.walks)
+        if len(own_rows) == 0:
+            return scanner.search(queries, self._k)
+        k, groups = self._k, np.append(self.state.representatives, np.int32(-2))
+        rows, costs = np.full((len(queries), k), -1), np.full((len(queries), k), np.inf, np.float32)
+        short, depth = np.arange(len(queries)), k + 1
+        while len(short):  # deeper, until k rows lie outside the query's own group
+            found = scanner.search(queries[short], depth)
+            own = groups[found[0].clip(max=len(groups) - 1)] == own_rows[short, None]
+            first = np.argsort(own, axis=1, kind="stable")[:, :k]
+            rows[short], costs[short] = (np.take_along_axis(each, first, 1) for each in found)
+            short, depth = short[own.sum(axis=1) > depth - k], 4 * depth
+        return rows, costs
 
 
-def usual_effort(state: State, k: int, recall: float) -> Effort | None:
-    return None if state.table is None else state.table.effort(k, recall)
+def live_scope(state: State, labelled: bool) -> Struct:
+    """The live rows of a state with a graph. If `labelled`, walks answer with labels."""
+    scope = state.plans.get(labelled)
+    if scope is None:
+        assert state.graph is not None
+        labels = state.labels if labelled else None
+        scope = scope_of(state.graph, state.live, state.eligible, state.vectors, labels)
+        state.plans[labelled] = scope
+    return scope
+
+
+_NO_RULE: tuple[Struct | None, float] = None, np.inf
+
+
+def _rule_for(
+    state: State, k: int, recalls: tuple[float, float], filtered: bool
+) -> tuple[Struct | None, float]:
+    """And the estimates of a typical walk without a filter. Both last as long as the table."""
+    if (table := state.table) is None:
+        return _NO_RULE
+    if (known := table.rules.get((k, recalls, filtered))) is None:
+        if len(table.rules) > _MOST_RULES:
+            table.rules.clear()
+        effort = table.effort(k, recalls, filtered)
+        known = _NO_RULE if effort is None else (stop_rule(k, effort), effort.typical_work)
+        table.rules[k, recalls, filtered] = known
+    return known
+
+
+def _finished(walked: Walked, queries: Floats, scan: Callable[[Mask], Found]) -> Walked:
+    if walked.gave_up:
+        check_finite(queries, "the queries")
+        again = walked.notes[:, REASON] == GAVE_UP
+        walked.rows[again], walked.costs[again] = scan(again)
+    return walked

@@ -31,9 +31,7 @@ def refitted(
         usable = graph is not None and graph.form != LIFTED and len(graph.loose) == 0
         if usable and len(kept) > state.node_count / 2:
             links = links_among(state, kept)
-    fresh = fit(
-        state.settings, _joined(state.vectors, kept, more), labels, status, links, state.queries
-    )
+    fresh = fit(state.settings, _joined(state.vectors, kept, more), labels, status, links)
     return prepared(replace(fresh, attributes=state.attributes.subset(rows), fits=state.fits + 1))
 
 
@@ -42,7 +40,7 @@ def recalibrated(state: State) -> State:
     assert state.graph is not None
     rng = np.random.default_rng([state.settings.seed, state.arrived])
     entries = Entries.of(entry_tree(state.vectors, state.nodes, rng), state.graph.codes)
-    return calibrated(state.evolved(graph=replace(state.graph, entries=entries)), state.queries)
+    return calibrated(state.evolved(graph=replace(state.graph, entries=entries)))
 
 
 def _joined(vectors: Vectors, kept: NDArray[np.int64], more: Vectors | None) -> Vectors:

@@ -7,19 +7,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.calibration.audit import Audit
+from sid_index.calibration.audit import Audit, recalls_of
 from sid_index.calibration.levels import Levels, Request
 from sid_index.calibration.live import LiveCheck
 from sid_index.calibration.sampling import Sample
 from sid_index.calibration.shares import assign
+from sid_index.calibration.tuning import KS, MOST_QUERIES, tuned_levels
 from sid_index.core.explanation import Explanation
-from sid_index.core.planning import Mask, Plan, usual_effort
+from sid_index.core.planning import EXACT, Plan, live_scope
 from sid_index.core.state import Settings, State
-from sid_index.search.scan import Scanner
+from sid_index.search.scan import Found, Scanner
+from sid_index.search.scope import Mask
 from sid_index.search.vectors import Floats
-from sid_index.search.walk import Walked
+from sid_index.search.walk import NO_CONDITION, NO_EXTRAS, ONE_CALL, Walked, walk
 
+_INT64, _FLOAT32 = np.dtype(np.int64), np.dtype(np.float32)
 _MOST_PLANS = 256
+_OFTEN = 200  # queries for each scan, below which scans repay the memory of lasting codes
 _AUDITED = 1000  # stored points that stand in for queries
 
 
@@ -53,32 +57,92 @@ class Searcher:
     def __init__(self, settings: Settings, levels: Levels | None = None) -> None:
         self.check = LiveCheck(settings.partitions, settings.adapt, levels)
         self.scans = 0  # queries that were answered by a scan
+        self._sample: Floats | None = None
+
+    def find(self, state: State, queries: Floats, k: int, recall: float | None) -> Found:
+        """Labels and costs among all live rows. Its first half is the path of a lone query."""
+        check, count = self.check, len(queries)
+        levels, arguments, _ = state.plans.get((k, recall)) or self._prepare(state, k, recall)
+        stream = check.plain
+        plain = arguments and levels is check.levels and stream.seen + count < stream.due
+        if plain and count <= ONE_CALL and queries.flags.writeable:
+            labels, costs = np.empty((count, k), _INT64), np.empty((count, k), _FLOAT32)
+            if walk(*arguments, queries, labels, costs) == 0:
+                stream.seen += count
+                return labels, costs
+        elif levels is not check.levels:
+            state.plans.pop((k, recall), None)
+        rows, costs, _, _ = self.search(state, queries, k, recall)
+        if count and costs.item(-1) == np.inf:  # all queries run short together
+            labels = np.full(rows.shape, -1)
+            labels[rows >= 0] = state.labels[rows[rows >= 0]]
+            return labels, costs
+        return state.labels.take(rows), costs
+
+    def _prepare(self, state: State, k: int, recall: float | None) -> tuple[Any, ...]:
+        """The kernel's first arguments, if the plan walks, and the structs that they point to."""
+        levels, plan = self.check.levels, self.plan(state, k, recall)
+        prepared: tuple[Any, ...] = levels, None, None
+        if plan.walks and plan.rule is not None:
+            structs = plan.rule, live_scope(state, labelled=True), NO_EXTRAS
+            addresses = (each.address for each in structs)
+            prepared = levels, (*addresses, plan.affordable, NO_CONDITION), structs
+        if len(state.plans) > _MOST_PLANS:
+            state.plans.clear()
+        state.plans[k, recall] = prepared
+        return prepared
 
     def search(self, state: State, queries: Floats, k: int, recall: float | None) -> Walked:
         """Rows and costs among all live rows."""
-        check = self.check
-        levels, plan = state.plans.get((k, recall), _NO_PLAN)
-        if levels is not check.levels:
-            if len(state.plans) > _MOST_PLANS:
-                state.plans.clear()
-            levels, plan = state.plans[k, recall] = check.levels, self.plan(state, k, recall)
-        stream = check.plain
-        stream.seen += len(queries)
-        if stream.seen < stream.due:
-            walked = plan.run(queries)
-        else:
-            started, request = time.thread_time(), Request(k, recall or state.settings.recall)
-            walked = plan.run(queries)
-            check.submit(request, queries, walked.costs, None, lambda: Exact(state), started)
+        check, plan = self.check, self.plan(state, k, recall)
+        is_due = check.plain.seen + len(queries) >= check.plain.due
+        started = time.thread_time() if is_due else 0
+        walked = plan.run(queries)
+        check.plain.seen += len(queries)
         self.scans += walked.gave_up
+        if is_due:
+            request = Request(k, recall or state.settings.recall)
+            outcome = walked.costs, plan.unusual(walked)
+            check.submit(request, queries, *outcome, lambda: Exact(state), started)
         return walked
 
-    def plan(self, state: State, k: int, recall: float | None, allowed: Mask | None = None) -> Plan:
+    def plan(
+        self,
+        state: State,
+        k: int,
+        recall: float | None,
+        allowed: Mask | None = None,
+        conditional: bool = False,
+    ) -> Plan:
         """At the learnt effort. Its searches are neither counted nor checked."""
-        request = Request(k, recall or state.settings.recall, allowed is not None)
-        return Plan(
-            state, k, usual_effort(state, k, self.check.levels.recalls(request)[0]), allowed
-        )
+        request = Request(k, recall or state.settings.recall, conditional or allowed is not None)
+        often = self.scans * _OFTEN > self.check.plain.seen
+        recalls = self.check.levels.recalls(request)
+        return Plan(state, k, recalls, allowed, conditional=conditional, often=often)
+
+    def calibrate(self, state: State, queries: Floats) -> None:
+        """Set the levels from a sample of real queries, which is kept in memory for refits."""
+        rng = np.random.default_rng(state.settings.seed)
+        self._sample = sample = queries[rng.permutation(len(queries))[:MOST_QUERIES]]
+        if state.table is None:
+            return
+        exact, partitions = Exact(state)(sample, KS[-1])
+
+        def trial(k: int, recalls: tuple[float, float]) -> tuple[NDArray[Any], Mask]:
+            plan = Plan(state, k, recalls)
+            walked = plan.run(sample)
+            return recalls_of(walked.costs, exact), plan.unusual(walked)
+
+        most_k = min(int(state.table.ks[-1]), state.live_count)
+        self.check.levels = tuned_levels(trial, state.settings.recall, partitions, most_k)
+
+    def refitted(self, state: State) -> None:
+        """Carry what was learnt over to a new table."""
+        learnt = self.check.levels.without_cuts()
+        self.check.levels = learnt
+        if self._sample is not None:
+            self.calibrate(state, self._sample)
+            self.check.levels = self.check.levels.at_least(learnt)
 
     def stats(self) -> dict[str, Any]:
         return self.check.stats() | {"scans": self.scans}
@@ -100,7 +164,7 @@ class Searcher:
         else:
             asked = (queries,)
         found = self.plan(state, k, recall, allowed).run(*asked)
-        exact = self.plan(state, k, 1.0, allowed).run(*asked)
+        exact = Plan(state, k, EXACT, allowed).run(*asked)
         partitions, target = state.partitions[exact.rows[:, 0]], recall or state.settings.recall
         return Audit.of(found.costs, exact.costs, partitions, state.settings.partitions, target)
 
@@ -115,9 +179,6 @@ class Searcher:
         """On a settled state."""
         plan = self.plan(state, _within(state, allowed, k), recall, allowed)
         return Explanation.of(state, queries, plan.run(queries))
-
-
-_NO_PLAN: tuple[Any, Any] = None, None
 
 
 def _within(state: State, allowed: Mask | None, k: int, spare: bool = False) -> int:

@@ -52,7 +52,6 @@ class State:
     table: Table | None
     fitted: int  # rows at the last fit
     checked: int  # `arrived`, when the table was last checked against new rows
-    queries: Floats | None = None  # real queries to calibrate on; never saved
     attributes: Attributes = field(default_factory=Attributes)
     arrivals: NDArray[np.int64] | None = None  # per row, its turn; None if that is its number
     calibrated: int | None = None  # `arrived`, when the table was made; None for the fit's

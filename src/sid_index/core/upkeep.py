@@ -14,7 +14,8 @@ from sid_index.core.state import State
 from sid_index.graph.deleting import redirected
 from sid_index.kernels.memory import aligned_copy
 from sid_index.search.estimates import LIFTED
-from sid_index.search.walk import ESTIMATES, GAVE_UP, REASON
+from sid_index.search.stopping import GAVE_UP
+from sid_index.search.walk import ESTIMATES, REASON
 
 _MOST_UNUSED = 1 / 3  # the share of slots that may be without a row
 _SLACK = 256  # rows, so that small indexes are not refitted at every change

@@ -12,6 +12,7 @@ from sid_index.core.changes import added, removed, upgraded, with_attributes, wi
 from sid_index.core.core import Core
 from sid_index.core.explanation import Explanation
 from sid_index.core.exporting import contents_of
+from sid_index.core.fitting import remeasured
 from sid_index.core.keeper import Change
 from sid_index.core.points import LivePoints
 from sid_index.core.slots import prepared, with_ledger
@@ -155,6 +156,8 @@ class GraphEngine(Core):
         if mapped:  # which tells scans to keep no copies of them
             state.vectors.data.flags.writeable = False
         state = upgraded(state)
+        if state.graph is not None and state.table is None:
+            state = remeasured(state)
         return cls(state if mapped else prepared(state), record.levels)
 
     def _change(self, change: Change, rows: int) -> None:

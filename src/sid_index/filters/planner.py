@@ -4,12 +4,10 @@ The choice rests only on the index, on which rows pass, and on whether the filte
 function. So an answer is the same alone, in a batch, after a load, and whatever is remembered.
 """
 
-import math
 import time
 
 from sid_index.calibration import costs
 from sid_index.calibration.levels import Levels, Request
-from sid_index.core.planning import usual_effort
 from sid_index.core.searching import Exact, Searcher
 from sid_index.core.state import State
 from sid_index.filters.filtering import Selection
@@ -37,8 +35,7 @@ class FilteredPlan:
         self._scan = code_scan(graph, state.vectors, state.live, k, wanted)
         fixed = costs.code_scan_cost(graph, 0, k)
         per_row = costs.code_scan_cost(graph, 1, k) - fixed
-        effort = usual_effort(state, k, wanted)
-        walk = math.inf if effort is None else costs.walk_cost(graph, effort.work)
+        walk = costs.walk_cost(graph, searcher.plan(state, k, recall, conditional=True).work)
         self._most_scored = fixed / costs.gather_cost(state.vectors, 1)
         self._most_ranked = (_WORTH_A_WALK * walk - fixed) / per_row
 

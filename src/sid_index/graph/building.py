@@ -87,7 +87,7 @@ def _insert_all(graph: Graph, nodes: Rows, rng: np.random.Generator) -> None:
 
 def walk_to(graph: Graph, rows: Rows, k: int, ratio: float) -> Links:
     """The k best rows that a short walk finds for each of some rows, themselves included."""
-    walk = Walk(graph, k, Effort((ratio,), gate=0), budget=40 * max(k, _CANDIDATES))
+    walk = Walk(graph, k, Effort.fixed(ratio), budget=40 * max(k, _CANDIDATES))
     return walk.run(graph.vectors.take(rows)).rows.astype(np.int32)
 
 

@@ -13,8 +13,9 @@ from sid_index.neighbours.approximate import SAMPLE, ApproximateSearch, can_vouc
 from sid_index.neighbours.shortlists import Ids
 from sid_index.progress import stage
 from sid_index.search.scan import Found, Scanner
+from sid_index.search.stopping import GAVE_UP
 from sid_index.search.vectors import Floats, Vectors, block_rows
-from sid_index.search.walk import GAVE_UP, REASON, Walk
+from sid_index.search.walk import REASON, Walk
 
 Neighbours = tuple[Ids, Floats]  # rows and true distances (m, k), nearest first
 

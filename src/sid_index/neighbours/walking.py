@@ -5,24 +5,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.calibration.fitting import Needs
 from sid_index.calibration.sampling import Sample, without_own
 from sid_index.graph.building import slices_of
 from sid_index.progress import stage
-from sid_index.search.graph import Graph
 from sid_index.search.scan import Found, Scanner
+from sid_index.search.stopping import GAVE_UP
 from sid_index.search.vectors import Floats, Vectors
-from sid_index.search.walk import GAVE_UP, REASON, Effort, Walk
+from sid_index.search.walk import REASON, Walk
 
 Neighbours = tuple[NDArray[np.int32], Floats]  # rows and true distances (m, k), nearest first
-
-
-def fitted_effort(
-    graph: Graph, nodes: NDArray[Any], sample: Sample, k: int, recall: float
-) -> Effort | None:
-    """For queries like the sample. Stored points start at their own row."""
-    trace = sample.traced(graph, nodes, (k,), from_own_row=bool(sample.own_rows[0] >= 0))
-    return Needs.of_all(trace, k).least_effort(recall)
 
 
 def neighbours_of(

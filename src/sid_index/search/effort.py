@@ -1,34 +1,42 @@
 """How far a walk goes. Ratios are of squared distances, and all concern estimates."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sid_index.search.vectors import Floats
+
+ANY_DEPTH = 1 << 30
 
 
-@dataclass(frozen=True)
-class Rule:
-    """How a query gets its ratio from its first neighbours.
+def _no_cuts() -> Floats:
+    return np.empty(0, np.float32)
 
-    Their stored ID picks its class. Its surprise, the log of its radius over theirs, then scales
-    that class's ratio by 2 ** (lean · surprise).
+
+@dataclass(frozen=True, eq=False)
+class Effort:
+    """A walk stops once its frontier is `ratio` times its k-th best estimate.
+
+    Three things about a query pick its ratio:
+    - its class, by the stored ID of its first neighbours;
+    - its band, by the log of its exact distance to the best of them over their own radius;
+    - its tier, by the rank among all rows of the k-th row that it may return.
     """
 
-    cuts: tuple[float, ...] = ()  # the hardness at which each later class starts
-    lean: float = 0.0
-    surprises: tuple[float, float] = (0.0, 0.0)  # the least and the most that count
-
-
-@dataclass(frozen=True)
-class Effort:
-    ratios: tuple[float, ...]  # per class: stop once the frontier is this many times the k-th best
-    gate: float  # score exactly up to the k-th best plus this many times its root
-    rule: Rule = Rule()
-    work: float = 0.0  # the estimates that a walk is expected to need
+    ratios: Floats  # (tiers, bands, classes)
+    work: Floats  # (tiers, bands) the estimates to expect; inf where no ratio keeps the recall
+    margins: Floats  # (bands,) rerank up to the k-th best estimate plus this many times its root
+    typical_work: float = 0.0
+    class_cuts: Floats = field(default_factory=_no_cuts)  # where each later class starts
+    band_cuts: Floats = field(default_factory=_no_cuts)
+    depths: NDArray[Any] = field(default_factory=lambda: np.array([ANY_DEPTH]))  # of each tier
 
     @classmethod
-    def fixed(cls, ratio: float, margin: float = 0.0, work: float = 0.0) -> "Effort":
+    def fixed(cls, ratio: float, margin: float = 0.0, work: float = 0.0) -> Self:
         """The same for every query."""
-        return cls((ratio,), margin, work=work)
-
-    @property
-    def widest(self) -> float:
-        """The largest ratio that any query can get."""
-        return float(max(self.ratios) * 2 ** (self.rule.lean * self.rule.surprises[1]))
+        cells = (
+            np.full((1,) * (3 - at), v, np.float32) for at, v in enumerate((ratio, work, margin))
+        )
+        return cls(*cells, work)  # type: ignore[arg-type, call-arg]

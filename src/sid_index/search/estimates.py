@@ -75,9 +75,15 @@ def prepare_probe(
 @inline
 def as_estimate(cost: float, coder: Record, query: Pointer, form: int, radius: float) -> float:
     """What `estimate` would give for a row at this exact cost."""
+    return as_square(cost, coder, query, form, radius) + coder.floor
+
+
+@inline
+def as_square(cost: float, coder: Record, query: Pointer, form: int, radius: float) -> float:
+    """An exact cost as a squared distance, in the units of the codes."""
     if form != EUCLIDEAN:
         cost = 2 * radius * (radius + cost / (np.sqrt(dot(query, query, coder.dim)) + 1e-20))
-    return max(cost, 0) * coder.unit * coder.unit + coder.floor
+    return max(cost, 0) * coder.unit * coder.unit
 
 
 @inline

@@ -91,13 +91,23 @@ def first_waiting(pool: Pointer, start: int) -> int:
 
 
 @inline
-def eligible_estimate(pool: Pointer, size: int, rank: int) -> float:
-    """The estimate of the eligible key of this rank, counted from 1; huge if there is none."""
+def eligible_place(pool: Pointer, size: int, rank: int) -> int:
+    """The place of the eligible key of this rank, counted from 1; `size` if there is none."""
     for at in range(0, size, BLOCK):
         eligible = odd_lanes(load(pool, at, BLOCK) >> 1)
         if count_bits(eligible) >= rank:
             for _ in range(rank - 1):
                 eligible &= eligible - 1
-            return estimate_of(pool[at + lowest_bit(eligible)])
+            return min(at + lowest_bit(eligible), size)
         rank -= count_bits(eligible)
-    return estimate_of(END)
+    return size
+
+
+@inline
+def eligible_before(pool: Pointer, place: int) -> int:
+    count = 0
+    for at in range(0, place, BLOCK):
+        count += count_bits(
+            odd_lanes(load(pool, at, BLOCK) >> 1) & (1 << min(place - at, BLOCK)) - 1
+        )
+    return count

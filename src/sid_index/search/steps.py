@@ -4,6 +4,7 @@ import numpy as np
 
 from sid_index.kernels.compiler import inline
 from sid_index.kernels.cpu import LINE
+from sid_index.kernels.distances import exact_cost
 from sid_index.kernels.memory import (
     FLOAT,
     FLOATS,
@@ -24,27 +25,33 @@ from sid_index.kernels.structs import Record, StructType
 from sid_index.search.codes import coder_at
 from sid_index.search.entries import FAN
 from sid_index.search.estimates import (
+    EUCLIDEAN,
     MOST,
     PROBE,
+    as_square,
     estimate,
     prepare_probe,
     probe_at,
     scratch_floats,
 )
-from sid_index.search.graph import DEGREE, HARDNESS, RADIUS, RADIUS_ONE, RADIUS_STEPS
+from sid_index.search.graph import DEGREE, HARDNESS, RADIUS, RADIUS_ONE, RADIUS_STEPS, graph_at
 from sid_index.search.pool import (
     BLOCK,
     MARGIN,
     WAITING,
     clear,
+    eligible_place,
     estimate_of,
     first_waiting,
     insert,
     pool_key,
     row_of,
 )
+from sid_index.search.scope import is_eligible
+from sid_index.search.vectors import decoded, prefetch_vector, store_at
 
 SETTLED = 6  # once this many of the best are expanded, they say how hard the query is
+_LEAST_SQUARE = 1e-30
 
 _LANE = StructType(
     "Lane",
@@ -63,11 +70,20 @@ _LANE = StructType(
     banned=INT,
     work=INT,
     hardness=FLOAT,
-    surprise=FLOAT,
+    radius_ratio=FLOAT,
+    point=FLOATS,
+    condition=INT64S,
+    filtered=INT,
+    fetched=INT,
+    band=INT,
+    kind=INT,
+    reason=INT,
     query=INT,
     phase=INT,
     expanding=INT,
     ratio=FLOAT,
+    kept_ratio=FLOAT,
+    margin=FLOAT,
     ceiling=FLOAT,
 )
 lane_at = _LANE.view
@@ -85,10 +101,13 @@ def lane_bytes(graph: Record, seen_bits: int, capacity: int) -> int:
 
 
 @inline
-def open_lane(memory: Pointer, graph: Record, seen_bits: int, capacity: int) -> Record:
+def open_lane(memory: Pointer, scope: Record, seen_bits: int, capacity: int) -> Record:
     """Lay a lane out in `lane_bytes` of memory that start on a cache line."""
     lane, weights = lane_at(address_of(memory)), ahead(memory, _WEIGHTS_AT)
-    lane.probe, lane.seen_bits, lane.capacity = address_of(memory) + _PROBE_AT, seen_bits, capacity
+    for at in range(0, _PROBE_AT, LINE):
+        store(memory, at, splat(np.uint8(0), LINE))
+    graph, lane.filtered = graph_at(scope.graph), is_set(scope.eligible)
+    lane.probe, lane.capacity = address_of(memory) + _PROBE_AT, capacity
     probe_at(lane.probe).weights = recast(weights, np.int8)
     lane.fresh = recast(ahead(memory, _FRESH_AT), np.int32)
     lane.estimates = recast(ahead(memory, _ESTIMATES_AT), np.float32)
@@ -99,17 +118,24 @@ def open_lane(memory: Pointer, graph: Record, seen_bits: int, capacity: int) -> 
 
 
 @inline
-def begin(lane: Record, graph: Record, query: Pointer, banned: int) -> None:
+def begin(lane: Record, graph: Record, query: Pointer, banned: int, seen_bits: int) -> None:
     """Start a walk that never enters the row `banned`."""
     prepare_probe(
         probe_at(lane.probe), coder_at(graph.coder), query, graph.form, graph.radius, lane.scratch
     )
-    seen = lane.seen
-    for at in range(0, 1 << lane.seen_bits, 32):
-        store(seen, at, splat(np.uint16(0xFFFF), 32))
+    forget_visits(lane, seen_bits)
     clear(lane.pool)
     lane.size = lane.cursor = lane.work = 0
-    lane.reach, lane.banned, lane.hardness, lane.surprise = MOST, banned, -1, 0
+    lane.point, lane.reach, lane.ceiling, lane.banned = query, MOST, np.inf, banned
+    lane.hardness, lane.radius_ratio, lane.fetched = -1, 0, -1
+
+
+@inline
+def forget_visits(lane: Record, bits: int) -> None:
+    """Start an empty table of visits, with 2 ** bits slots."""
+    seen, lane.seen_bits = lane.seen, bits
+    for at in range(0, 1 << bits, 32):
+        store(seen, at, splat(np.uint16(0xFFFF), 32))
 
 
 @inline
@@ -164,17 +190,33 @@ def score(lane: Record, graph: Record) -> None:
 
 
 @inline
-def admit(lane: Record, eligible: Pointer) -> None:
-    """Put the fresh rows within reach into the pool."""
+def within_reach(lane: Record) -> int:
+    """A bit for each fresh row that is near enough for the pool."""
+    return at_most(load(lane.estimates, 0, DEGREE), lane.reach) & ((1 << lane.fresh_count) - 1)
+
+
+@inline
+def _eligible_among(lane: Record, scope: Record, bits: int) -> int:
+    eligible = 0
+    while bits:
+        at = lowest_bit(bits)
+        bits &= bits - 1
+        eligible |= np.int64(is_eligible(scope, lane.condition, np.int64(lane.fresh[at]))) << at
+    return eligible
+
+
+@inline
+def admit(lane: Record, scope: Record, passed: int) -> None:
+    """Put the fresh rows whose bits are set into the pool."""
+    eligible = _eligible_among(lane, scope, passed) if lane.filtered else passed
     pool, size, cursor = lane.pool, lane.size, lane.cursor
     fresh, estimates, banned = lane.fresh, lane.estimates, lane.banned
-    passed = at_most(load(estimates, 0, DEGREE), lane.reach) & ((1 << lane.fresh_count) - 1)
     while passed:
         at = lowest_bit(passed)
         passed &= passed - 1
         row = np.int64(fresh[at])
         if row != banned:
-            key = pool_key(estimates[at], row, np.int64(eligible[row]) if is_set(eligible) else 1)
+            key = pool_key(estimates[at], row, eligible >> at & 1)
             place = insert(pool, size, key)
             if place >= 0:
                 size, cursor = size + 1, min(cursor, place)
@@ -216,13 +258,50 @@ def prefetch_upcoming(lane: Record, graph: Record) -> None:
 
 
 @inline
-def settle(lane: Record, graph: Record) -> None:
-    """Read from the best rows so far how hard the query is, and how unusually far from them."""
-    pool, hardness, radius = lane.pool, 0, 0
+def place_of(lane: Record, rank: int) -> int:
+    """In the pool, of this rank among the rows that may be returned; its size if there is none."""
+    return eligible_place(lane.pool, lane.size, rank) if lane.filtered else min(rank - 1, lane.size)
+
+
+@inline
+def ranked(lane: Record, rank: int) -> float:
+    return estimate_of(lane.pool[place_of(lane, rank)])
+
+
+@inline
+def has_settled(lane: Record) -> bool:
+    return lane.cursor >= SETTLED and lane.cursor > place_of(lane, SETTLED)
+
+
+@inline
+def prefetch_best(lane: Record, graph: Record) -> None:
+    """Start to fetch the vector that `settle` will probably read."""
+    row = row_of(lane.pool[0])
+    if lane.cursor >= SETTLED // 2 and row != lane.fetched:
+        lane.fetched = row
+        prefetch_vector(store_at(graph.vectors), row)
+
+
+@inline
+def cost_of(graph: Record, vectors: Record, query: Pointer, row: int, buffer: Pointer) -> float:
+    return exact_cost(query, decoded(vectors, row, buffer), vectors.dim, graph.form != EUCLIDEAN)
+
+
+@inline
+def settle(lane: Record, graph: Record, with_radius: bool) -> None:
+    """Read from the best rows so far how hard the query is, and how far from them it lies.
+
+    The distance is exact, since in a tight cluster an estimate is mostly the codes' error.
+    """
+    hardness = radius = 0
     if is_set(graph.traits):
-        for at in range(SETTLED):
-            traits = ahead(graph.traits, 2 * row_of(pool[at]))
+        for rank in range(1, SETTLED + 1):
+            traits = ahead(graph.traits, 2 * row_of(lane.pool[place_of(lane, rank)]))
             hardness, radius = hardness + traits[HARDNESS], radius + traits[RADIUS]
     lane.hardness = hardness / (256 * SETTLED)
-    expected = (radius / SETTLED - RADIUS_ONE) / RADIUS_STEPS
-    lane.surprise = np.log2(estimate_of(pool[SETTLED - 1])) - expected
+    if with_radius:
+        coder, best = coder_at(graph.coder), row_of(lane.pool[place_of(lane, 1)])
+        cost = cost_of(graph, store_at(graph.vectors), lane.point, best, lane.scratch)
+        square = as_square(cost, coder, lane.point, graph.form, graph.radius)
+        square = max(min(square, lane.ceiling - coder.floor), _LEAST_SQUARE)
+        lane.radius_ratio = np.log2(square) - (radius / SETTLED - RADIUS_ONE) / RADIUS_STEPS

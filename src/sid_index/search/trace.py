@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from sid_index.kernels.compiler import inline, kernel
 from sid_index.kernels.cpu import LINE
 from sid_index.kernels.memory import (
-    BYTES,
     FLOATS,
     INT,
     INT16S,
@@ -29,27 +28,32 @@ from sid_index.kernels.threads import for_chunks
 from sid_index.search.estimates import MOST
 from sid_index.search.graph import DEGREE, Graph, graph_at
 from sid_index.search.pool import BLOCK, estimate_of, row_of, trim
+from sid_index.search.scope import Mask, scope_at, scope_of
 from sid_index.search.steps import (
     SETTLED,
     admit,
     begin,
     descend,
+    has_settled,
     lane_bytes,
     open_lane,
+    place_of,
     prefetch_links,
+    ranked,
     score,
     settle,
     take_next,
     visit,
+    within_reach,
 )
 from sid_index.search.vectors import Floats, store_at
-from sid_index.search.walk import NOTES, note_traits
+from sid_index.search.walk import HARDNESS, NOTES, RADIUS_RATIO
 
 _SEEN_BITS = 15
 
 _JOB = StructType(
     "Trace",
-    graph=INT,
+    scope=INT,
     depth=INT,
     from_own_row=INT,
     ks=INT32S,
@@ -59,10 +63,11 @@ _JOB = StructType(
     own_rows=INT32S,
     truth=INT64S,
     ratios=FLOATS,
-    gates=FLOATS,
+    margins=FLOATS,
     work=FLOATS,
     notes=FLOATS,
-    eligible=BYTES,  # never set
+    hidden=INT32S,
+    hidden_count=INT,
     ranks=INT16S,
     worst=FLOATS,
     estimates=FLOATS,
@@ -75,14 +80,16 @@ class Trace:
     """What m queries needed. For `ks[i]`, only the first `ks[i]` neighbours mean anything."""
 
     ratios: Floats  # (m, ks, neighbours): the least ratio that reaches it; inf if none did
-    gates: Floats  # the same shape: the least gate that has it scored exactly
+    margins: Floats  # the same shape: the least rerank margin that has it scored exactly
     work: Floats  # (m, neighbours): the estimates made until it turned up
-    notes: Floats  # (m, NOTES), as a walk takes them
+    notes: Floats  # (m, NOTES), of which HARDNESS and RADIUS_RATIO are set
     nearest: NDArray[np.int64]  # (m,) the true nearest row
-    stored: NDArray[np.bool_]  # (m,) whether the query is a stored row
 
     def __len__(self) -> int:
         return len(self.nearest)
+
+    def __getitem__(self, queries: Any) -> Self:
+        return type(self)(*(getattr(self, each.name)[queries] for each in fields(self)))
 
     def joined(self, other: Self) -> Self:
         pairs = ((getattr(self, f.name), getattr(other, f.name)) for f in fields(self))
@@ -96,18 +103,24 @@ def trace(
     truth: NDArray[np.int64],
     ks: tuple[int, ...],
     deepest: int,
+    *,
     from_own_row: bool = False,
+    hidden: NDArray[np.int32] | None = None,
+    eligible: Mask | None = None,
+    tolerance: float = 2e-4,
 ) -> Trace:
-    """Walk until `truth` (m, max k) is found, or the best `deepest` rows are all expanded.
+    """Walk until all but `tolerance` of `truth` (m, max k) is found, or `deepest` rows expanded.
 
-    A query never enters its row in `own_rows`, which is -1 if it is not stored.
+    A query never enters its row in `own_rows`, nor its `hidden` rows (m, any). Both may be -1.
     """
     count, width = truth.shape
     shapes = (count, len(ks), width), (count, len(ks), width), (count, width), (count, NOTES)
-    ratios, gates, work, notes = (np.zeros(shape, np.float32) for shape in shapes)
-    shared: dict[str, Any] = {"ratios": ratios, "gates": gates, "work": work, "notes": notes}
-    shared |= {"graph": graph.struct, "queries": queries, "own_rows": own_rows, "truth": truth}
-    shared |= {"ks": np.array(ks, np.int32), "k_count": len(ks), "truth_count": width}
+    ratios, margins, work, notes = (np.zeros(shape, np.float32) for shape in shapes)
+    shared: dict[str, Any] = {"ratios": ratios, "margins": margins, "work": work, "notes": notes}
+    shared |= {"scope": scope_of(graph, eligible), "queries": queries, "own_rows": own_rows}
+    shared |= {"ks": np.array(ks, np.int32), "k_count": len(ks)}
+    shared |= {"truth": np.ascontiguousarray(truth), "truth_count": width}
+    shared |= {"hidden": hidden, "hidden_count": 0 if hidden is None else hidden.shape[1]}
 
     def run(which: NDArray[np.int64], depth: int) -> None:
         def walk(start: int, stop: int) -> None:
@@ -123,17 +136,18 @@ def trace(
     while True:
         run(which, depth)
         missing = np.isinf(ratios[:, -1])
-        if depth >= deepest or missing.mean() < 2e-4:
-            return Trace(ratios, gates, work, notes, truth[:, 0].copy(), own_rows >= 0)
+        if depth >= deepest or missing.mean() < tolerance:
+            return Trace(ratios, margins, work, notes, truth[:, 0].copy())
         which, depth = np.flatnonzero(missing.any(axis=1)), min(4 * depth, deepest)
 
 
 @kernel
 def _trace(address: int, which: NDArray[np.int64]) -> None:
     job = _job_at(address)
-    graph, capacity = graph_at(job.graph), job.depth + 2 * (DEGREE + BLOCK)
+    scope = scope_at(job.scope)
+    graph, capacity = graph_at(scope.graph), job.depth + 2 * (DEGREE + BLOCK)
     memory = np.empty(lane_bytes(graph, _SEEN_BITS, capacity) + LINE, np.uint8)
-    lane = open_lane(line_start(start_of(memory)), graph, _SEEN_BITS, capacity)
+    lane = open_lane(line_start(start_of(memory)), scope, _SEEN_BITS, capacity)
     for place in range(len(which)):
         _follow(job, lane, which[place])
     keep_until_here(memory)
@@ -141,9 +155,10 @@ def _trace(address: int, which: NDArray[np.int64]) -> None:
 
 @inline
 def _follow(job: Record, lane: Record, query: int) -> None:
-    graph, own, missing = graph_at(job.graph), np.int64(job.own_rows[query]), job.truth_count
+    scope = scope_at(job.scope)
+    graph, own, missing = graph_at(scope.graph), np.int64(job.own_rows[query]), job.truth_count
     _prepare(job, query)
-    begin(lane, graph, ahead(job.queries, query * store_at(graph.vectors).dim), own)
+    begin(lane, graph, ahead(job.queries, query * store_at(graph.vectors).dim), own, _SEEN_BITS)
     row = own if job.from_own_row else -1
     while True:
         if row < 0:
@@ -151,13 +166,13 @@ def _follow(job: Record, lane: Record, query: int) -> None:
         else:
             visit(lane, graph, row)
             score(lane, graph)
-        admit(lane, job.eligible)
+        admit(lane, scope, _unhidden(job, lane, within_reach(lane)))
         missing -= _note_finds(job, lane, query)
-        if lane.hardness < 0 and lane.cursor >= SETTLED:
-            settle(lane, graph)
-        lane.reach = min(_ranked(lane, job.depth), MOST)
+        if lane.hardness < 0 and has_settled(lane):
+            settle(lane, graph, True)
+        lane.reach = min(estimate_of(lane.pool[min(job.depth - 1, lane.size)]), MOST)
         lane.size = trim(lane.pool, lane.size, lane.reach)
-        done = missing == 0 and lane.cursor >= max(job.truth_count, SETTLED)
+        done = missing == 0 and lane.hardness >= 0 and lane.cursor > place_of(lane, job.truth_count)
         if done or lane.cursor >= min(lane.size, job.depth) or lane.size + DEGREE > lane.capacity:
             break
         _note_frontier(job, lane)
@@ -169,6 +184,7 @@ def _follow(job: Record, lane: Record, query: int) -> None:
 @inline
 def _prepare(job: Record, query: int) -> None:
     count = job.truth_count
+    _mark_hidden(job, query, -1)
     for rank in range(count):
         job.ranks[job.truth[query * count + rank]] = rank + 1
         job.estimates[rank] = MOST
@@ -179,8 +195,17 @@ def _prepare(job: Record, query: int) -> None:
 
 
 @inline
-def _ranked(lane: Record, rank: int) -> float:
-    return estimate_of(lane.pool[min(rank - 1, lane.size)])
+def _mark_hidden(job: Record, query: int, mark: int) -> None:
+    for at in range(query * job.hidden_count, (query + 1) * job.hidden_count):
+        if job.hidden[at] >= 0:
+            job.ranks[job.hidden[at]] = mark
+
+
+@inline
+def _unhidden(job: Record, lane: Record, bits: int) -> int:
+    for at in range(lane.fresh_count if job.hidden_count else 0):
+        bits &= ~(np.int64(job.ranks[lane.fresh[at]] < 0) << at)
+    return bits
 
 
 @inline
@@ -189,7 +214,7 @@ def _note_frontier(job: Record, lane: Record) -> None:
     if lane.hardness >= 0:
         frontier = estimate_of(lane.pool[lane.cursor])
         for cell in range(job.k_count):
-            anchor = _ranked(lane, max(job.ks[cell], SETTLED))
+            anchor = ranked(lane, max(job.ks[cell], SETTLED))
             job.worst[cell] = max(job.worst[cell], frontier / anchor)
 
 
@@ -215,8 +240,10 @@ def _finish(job: Record, lane: Record, query: int) -> None:
             job.ranks[job.truth[query * count + rank]] = 0
             job.work[query * count + rank] = lane.work
     for cell in range(job.k_count):
-        kth = min(_ranked(lane, np.int64(job.ks[cell])), MOST)
+        kth = min(ranked(lane, np.int64(job.ks[cell])), MOST)
         for rank in range(count):
-            gate = (job.estimates[rank] - kth) / np.sqrt(kth) if job.estimates[rank] < MOST else 0
-            job.gates[(query * job.k_count + cell) * count + rank] = gate
-    note_traits(lane, ahead(job.notes, query * NOTES))
+            margin = (job.estimates[rank] - kth) / np.sqrt(kth) if job.estimates[rank] < MOST else 0
+            job.margins[(query * job.k_count + cell) * count + rank] = margin
+    _mark_hidden(job, query, 0)
+    notes = ahead(job.notes, query * NOTES)
+    notes[HARDNESS], notes[RADIUS_RATIO] = lane.hardness, lane.radius_ratio

@@ -12,7 +12,7 @@ from sid_index.search.estimates import EUCLIDEAN
 from sid_index.search.vectors import Floats
 from sid_index.search.walk import Effort, Walk
 
-_EFFORT, _BUDGET = Effort((1.05,), gate=0), 2000
+_EFFORT, _BUDGET = Effort.fixed(1.05), 2000
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from sid_index.calibration.costs import scan_cost, walk_cost
 from sid_index.calibration.sampling import without_own
-from sid_index.core.planning import Plan, usual_effort
+from sid_index.core.planning import Plan
 from sid_index.search.scan import Scanner
 from sid_index.search.vectors import Floats, Vectors
 from sid_index.sharding.fleet import Fleet
@@ -122,10 +122,10 @@ def _hits_by_level(
     times = np.full(len(LEVELS), scan_cost(state.live_count, state.vectors.dim, k))
     short = np.arange(len(queries))
     for level, recall in enumerate(LEVELS):
-        plan = Plan(state, k, effort := usual_effort(state, k, recall))
-        if not (plan.walks and effort and state.graph):
+        plan = Plan(state, k, (recall, recall))
+        if not (plan.walks and state.graph):
             break
-        times[level] = walk_cost(state.graph, effort.work)
+        times[level] = walk_cost(state.graph, plan.work)
         costs = plan.run(queries[short], own_rows[short], ceilings[short]).costs
         hits[short, level] = np.minimum((costs <= bounds[short]).sum(axis=1), held[short])
         short = short[hits[short, level] < held[short]]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.core.planning import Plan, usual_effort
+from sid_index.core.planning import Plan
 from sid_index.search.scan import Found
 from sid_index.search.vectors import Floats
 from sid_index.search.walk import NO_ROWS
@@ -110,7 +110,7 @@ def _search(
 ) -> Found:
     """Rows beyond the `ceilings`, which are the k-th costs so far, may be left out."""
     state = store.core.settled() if len(own_rows) else store.core.state
-    plan = Plan(state, k, usual_effort(state, k, recall))
+    plan = Plan(state, k, (recall, recall))
     rows, costs, _, _ = plan.run(queries, own_rows.copy(), ceilings.copy())
     labels = np.full(rows.shape, -1)
     labels[rows >= 0] = state.labels[rows[rows >= 0]]

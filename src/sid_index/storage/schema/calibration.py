@@ -1,7 +1,5 @@
 """The saved form of the table of efforts, and of what the live check has learnt."""
 
-from typing import Any
-
 from sid_index.calibration.levels import Level, Levels
 from sid_index.calibration.table import Table
 from sid_index.hosts.adapter import require
@@ -14,22 +12,18 @@ declare(
     Table,
     ks="ks",
     recalls="recalls",
-    cuts="cuts",
-    leaning="leaning",
+    class_cuts="class_cuts",
+    band_cuts="band_cuts",
+    usual_bands="usual_bands",
     ratios="ratios",
-    gates="gates",
+    margins="margins",
     work="work",
-    usual="usual",
 )
 
 
-def migrate_table(table: dict[str, Any], version: int) -> None:
-    """Bring a table's entry in an earlier version's table of contents up to date."""
-
-
 def check_table(table: Table) -> None:
-    cells = table.ks.size, table.recalls.size
-    check_shapes((*cells, table.cuts.size + 1), ratios=table.ratios)
-    check_shapes((3,), leaning=table.leaning)
-    check_shapes(cells, gates=table.gates, work=table.work)
+    cells = table.ks.size, table.recalls.size, table.band_cuts.size + 1
+    check_shapes((*cells, table.class_cuts.size + 1), ratios=table.ratios)
+    check_shapes(cells, margins=table.margins, work=table.work)
+    require(0 < table.usual_bands <= table.band_cuts.size, "its table has no usual queries")
     require((table.work >= 0).all(), "its table expects negative work")

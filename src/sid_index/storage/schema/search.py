@@ -29,6 +29,8 @@ declare(
     radius="radius",
     traits="traits",
     twins="duplicates",
+    spreads="spreads",
+    copy_radius="copy_radius",
     loose="loose",
 )
 declare(
@@ -72,6 +74,8 @@ def check_graph(graph: Graph, count: int) -> None:
     require(len(rows) in _TREE_BLOCKS and rows.shape[1:] == (FAN,), "its entries are no tree")
     check_range(0, count, entries=rows, loose=graph.loose)
     require(graph.loose.ndim == 1, "its loose rows are no list")
+    if graph.spreads is not None:
+        check_shapes((count,), spreads=graph.spreads)
     if graph.duplicates is not None:
         check_shapes((count,), duplicates=graph.duplicates)
         check_range(-1, count, duplicates=graph.duplicates)

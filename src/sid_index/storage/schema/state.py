@@ -9,7 +9,7 @@ from sid_index.core.state import PERCENTILES, REMOVED, Settings, State
 from sid_index.hosts.adapter import require
 from sid_index.storage.records import declare
 from sid_index.storage.schema.attributes import check_attributes
-from sid_index.storage.schema.calibration import check_table, migrate_table
+from sid_index.storage.schema.calibration import check_table
 from sid_index.storage.schema.search import check_codes, check_graph, check_vectors
 from sid_index.storage.validation import check_range, check_shapes
 
@@ -55,8 +55,7 @@ def migrate(document: dict[str, Any], version: int) -> None:
     if version == 1:
         document["engine"] = "graph"
         document["state"].pop("health", None)
-    if document["engine"] == "graph" and document["state"]["table"] is not None:
-        migrate_table(document["state"]["table"], version)
+        document["state"]["table"] = None  # it knew no unusual queries, so it is fitted anew
 
 
 def check_settings(settings: Settings) -> None:
@@ -81,8 +80,9 @@ def check_state(state: State) -> None:
     if state.arrivals is not None:
         check_shapes((linked,), arrivals=state.arrivals)
     require(max(len(state.cuts), len(state.percentiles)) <= PERCENTILES, "it has too many cuts")
-    require((state.graph is None) == (state.table is None), "it lacks its graph or its table")
-    if state.graph is not None and state.table is not None:
+    require(state.graph is not None or state.table is None, "it lacks its graph")
+    if state.graph is not None:
         check_graph(state.graph, linked)
         check_codes(state.graph, linked, state.vectors.dim)
+    if state.table is not None:
         check_table(state.table)

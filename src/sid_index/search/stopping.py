@@ -1,0 +1,176 @@
+"""The expansion test, which ends a walk, and the tests that hand a query over to a scan.
+
+A ball that reaches the walk's frontier at distance r holds about k·(r / r_k)^t points, where t is
+the local dimension. So a budget on that count is a limit on r / r_k.
+"""
+
+import numpy as np
+
+from sid_index.kernels.compiler import inline
+from sid_index.kernels.memory import FLOAT, FLOATS, INT, INT32S, Pointer
+from sid_index.kernels.structs import Record, Struct, StructType
+from sid_index.search.effort import Effort
+from sid_index.search.estimates import MOST
+from sid_index.search.graph import graph_at
+from sid_index.search.pool import eligible_before, estimate_of, trim
+from sid_index.search.steps import (
+    SETTLED,
+    forget_visits,
+    has_settled,
+    is_full,
+    place_of,
+    prefetch_best,
+    settle,
+)
+
+RATIO, EXHAUSTED, BUDGET, GAVE_UP = range(4)  # the reasons to stop
+GO_ON = -1
+NO_LIMIT = 1 << 62
+
+_LEAST_BITS, _MOST_BITS, _SLOTS_PER_ESTIMATE = 12, 18, 6  # of the table of visits
+_DEEPER = np.float32(1.5)  # a walk misses mostly among its last ranks, so a tier must reach further
+
+_RULE = StructType(
+    "StopRule",
+    k=INT,
+    beam=INT,
+    tiers=INT,
+    bands=INT,
+    classes=INT,
+    depths=INT32S,
+    band_cuts=FLOATS,
+    class_cuts=FLOATS,
+    ratios=FLOATS,
+    work=FLOATS,
+    margins=FLOATS,
+    widest_ratios=FLOATS,
+    widest_ratio=FLOAT,
+    widest_margin=FLOAT,
+    tier_work=FLOATS,
+    capacity=INT,
+    seen_bits=INT,
+    most_seen_bits=INT,
+    from_own_row=INT,
+    budget=INT,
+)
+rule_at = _RULE.view
+
+
+def stop_rule(k: int, effort: Effort, from_own_row: bool = False, budget: int = NO_LIMIT) -> Struct:
+    """After `budget` estimates, a walk answers with what it has."""
+    beam, vouched = max(k, SETTLED), np.isfinite(effort.work)
+    ratios = np.where(vouched[:, :, None], effort.ratios, 0).astype(np.float32)
+    most_work = max(float(effort.work[vouched].max(initial=0)), effort.typical_work)
+    return _RULE(
+        k=k,
+        beam=beam,
+        tiers=len(ratios),
+        bands=ratios.shape[1],
+        classes=ratios.shape[2],
+        depths=effort.depths.astype(np.int32),
+        band_cuts=effort.band_cuts.astype(np.float32),
+        class_cuts=effort.class_cuts.astype(np.float32),
+        ratios=ratios,
+        work=effort.work.astype(np.float32),
+        margins=effort.margins.astype(np.float32),
+        widest_ratios=ratios.max(axis=0),
+        widest_ratio=ratios.max(),
+        widest_margin=effort.margins[vouched[0]].max(initial=0),
+        tier_work=effort.work.min(axis=1).astype(np.float32),
+        capacity=4096 + 8 * beam + int(effort.typical_work) // 4,
+        seen_bits=_bits_for(max(effort.typical_work, 30 * k)),
+        most_seen_bits=_bits_for(max(most_work, 30 * k)),
+        from_own_row=from_own_row,
+        budget=budget,
+    )
+
+
+def _bits_for(work: float) -> int:
+    return int(np.clip(np.log2(_SLOTS_PER_ESTIMATE * work), _LEAST_BITS, _MOST_BITS))
+
+
+@inline
+def start_widely(rule: Record, lane: Record) -> None:
+    """Until a walk has settled, it keeps all that any ratio could need."""
+    lane.ratio = lane.kept_ratio = rule.widest_ratio
+    lane.margin = rule.widest_margin
+
+
+@inline
+def reason_to_stop(rule: Record, lane: Record, scope: Record, affordable: int) -> int:
+    """Trim the pool, and give a reason or GO_ON. A scan costs `affordable` estimates."""
+    if lane.hardness < 0 and not _try_to_settle(rule, lane, scope, affordable):
+        return GAVE_UP
+    pool, settled, place = lane.pool, lane.hardness >= 0, place_of(lane, rule.beam)
+    anchor = estimate_of(pool[place])
+    if settled:
+        anchor = min(anchor, max(lane.ceiling, estimate_of(pool[0])))
+    lane.reach = min(max(anchor * lane.kept_ratio, anchor + lane.margin * np.sqrt(anchor)), MOST)
+    lane.size = trim(pool, lane.size, lane.reach)
+    frontier = estimate_of(pool[min(lane.cursor, lane.size)])
+    passed = frontier > MOST or (settled and frontier > anchor * lane.ratio)
+    if passed and settled and lane.filtered:  # only now is the depth known
+        if not _choose_ratio(rule, lane, min(place + 1, lane.size), affordable):
+            return GAVE_UP
+        passed = frontier > MOST or frontier > anchor * lane.ratio
+    if passed:
+        # A walk that never settled is caught on an island, unless the graph is tiny.
+        return RATIO if settled and anchor < MOST else EXHAUSTED if rule.bands == 1 else GAVE_UP
+    if is_full(lane) or lane.work > affordable:
+        return GAVE_UP
+    return BUDGET if lane.work > rule.budget else GO_ON
+
+
+@inline
+def _try_to_settle(rule: Record, lane: Record, scope: Record, affordable: int) -> bool:
+    """False if a scan should answer."""
+    graph = graph_at(scope.graph)
+    if not has_settled(lane):
+        if rule.bands > 1:
+            prefetch_best(lane, graph)
+        if not lane.filtered:
+            return True
+        # Judge the filter by the rows around the query, with the benefit of the doubt.
+        depth = rule.beam * lane.cursor // (eligible_before(lane.pool, lane.cursor) + 2)
+        tier = _tier_for(rule, depth)
+        return tier < rule.tiers and rule.tier_work[tier] <= affordable
+    settle(lane, graph, rule.bands > 1)
+    lane.band = _cuts_below(rule.band_cuts, rule.bands - 1, lane.radius_ratio)
+    lane.kind = _cuts_below(rule.class_cuts, rule.classes - 1, lane.hardness)
+    lane.margin, lane.ratio = rule.margins[lane.band], 0
+    lane.kept_ratio = rule.widest_ratios[lane.band * rule.classes + lane.kind]
+    return _choose_ratio(rule, lane, place_of(lane, SETTLED) + 1, affordable)
+
+
+@inline
+def _choose_ratio(rule: Record, lane: Record, depth: int, affordable: int) -> bool:
+    """For results down to this rank among all rows. False if no walk is vouched for, or pays."""
+    tier = _tier_for(rule, depth)
+    if tier == rule.tiers or not rule.work[tier * rule.bands + lane.band] <= affordable:
+        return False
+    cell = tier * rule.bands + lane.band
+    lane.ratio = rule.ratios[cell * rule.classes + lane.kind]
+    bits = lane.seen_bits
+    while bits < rule.most_seen_bits and rule.work[cell] * _SLOTS_PER_ESTIMATE > 2 << bits:
+        bits += 1
+    if bits > lane.seen_bits + 1 and lane.work < rule.work[cell] / 2:
+        forget_visits(lane, bits)
+    return True
+
+
+@inline
+def _tier_for(rule: Record, depth: int) -> int:
+    if depth <= rule.beam * _DEEPER:
+        return 0
+    tier = 0
+    while tier < rule.tiers and rule.depths[tier] < depth * _DEEPER:
+        tier += 1
+    return tier
+
+
+@inline
+def _cuts_below(cuts: Pointer, count: int, value: float) -> int:
+    found = 0
+    for at in range(count):
+        found += value >= cuts[at]
+    return found
