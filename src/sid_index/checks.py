@@ -16,6 +16,8 @@ METRICS = ("l2", "ip", "cosine")
 
 def as_matrix(data: Any, name: str, dim: int | None = None) -> NDArray[Any]:
     """A 2-D numeric array, not copied if it is one. With `dim`, a lone vector becomes one row."""
+    if hasattr(data, "requires_grad"):  # a torch tensor, perhaps straight from a model
+        data = data.detach().cpu()
     try:
         array = np.asarray(data)
     except ValueError as error:

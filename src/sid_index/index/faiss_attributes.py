@@ -1,14 +1,23 @@
 """What lets an augmented index pass for a FAISS object: its attributes and its pointer."""
 
 import sys
+import threading
+from functools import cached_property
 from typing import Any
+from weakref import WeakSet
 
 import faiss
+import numpy as np
 
 from sid_index.checks import as_count
+from sid_index.engines.protocol import Engine
+from sid_index.hosts.contents import Blueprint
+from sid_index.hosts.faiss_host.codecs import code_size_for
+from sid_index.hosts.faiss_host.loans import Loan
 from sid_index.index.base import Index
 
-_EFFORTS = ("efSearch", "nprobe", "max_codes", "k_factor")
+_EFFORTS = ("efSearch", "nprobe", "max_codes", "k_factor", "search_L")
+_WATCHED_SEARCHES = 1000  # after a loan, these look for settings made on the copy
 
 
 class _Setting:
@@ -20,6 +29,7 @@ class _Setting:
     def __get__(self, owner: Any, _: type | None = None) -> Any:
         if owner is None:
             return self
+        owner._index._adopt_lent_settings()
         blueprint = owner._index._blueprint
         if self._name not in blueprint.settings:
             raise AttributeError(f"{blueprint.description} has no {self._name}.")
@@ -33,7 +43,9 @@ class _Setting:
             owner._index._tell_of_effort(self._name)
 
 
-class _Hnsw:
+class _Graph:
+    """Stands for the `hnsw` or the `nsg` of a host."""
+
     __slots__ = ("_index",)
 
     def __init__(self, index: Index) -> None:
@@ -43,10 +55,11 @@ class _Hnsw:
     efConstruction = _Setting()
     check_relative_distance = _Setting()
     search_bounded_queue = _Setting()
+    search_L = _Setting()
 
 
 def _part_of_copy(name: str) -> property:
-    return property(lambda index: getattr(index._lent_host(), name), doc="Of a plain copy.")
+    return property(lambda index: index._loan().part(name), doc="Of a plain copy.")
 
 
 def calling_module() -> str:
@@ -63,12 +76,23 @@ class FaissLike(Index):
     max_codes = _Setting()
     parallel_mode = _Setting()
     k_factor = _Setting()
+    qb = _Setting()
+    rerank_factor = _Setting()
 
     index = _part_of_copy("index")
     base_index = _part_of_copy("base_index")
+    refine_index = _part_of_copy("refine_index")
+    invlists = _part_of_copy("invlists")
     id_map = _part_of_copy("id_map")
     quantizer = _part_of_copy("quantizer")
     storage = _part_of_copy("storage")
+
+    def __init__(self, engine: Engine, blueprint: Blueprint) -> None:
+        super().__init__(engine, blueprint)
+        self._lent = threading.local()  # each thread's plain copy
+        self._loans: WeakSet[Loan] = WeakSet()
+        self._searches_to_watch = 0
+        self._quick_type: type | None = np.ndarray  # of queries that need no second look
 
     @property
     def _index(self) -> Index:
@@ -90,16 +114,27 @@ class FaissLike(Index):
         return faiss.METRIC_INNER_PRODUCT if self._by_product else faiss.METRIC_L2
 
     @property
+    def metric_arg(self) -> float:
+        return float(self._blueprint.settings.get("metric_arg", 0))
+
+    @cached_property
+    def code_size(self) -> int:
+        """The bytes of a vector in the host."""
+        return code_size_for(self._blueprint)
+
+    @property
     def nlist(self) -> int:
         if "nlist" not in self._blueprint.settings:
             raise AttributeError(f"{self._blueprint.description} has no nlist.")
         return int(self._blueprint.settings["nlist"])
 
     @property
-    def hnsw(self) -> _Hnsw:
-        if "efSearch" not in self._blueprint.settings:
-            raise AttributeError(f"{self._blueprint.description} has no hnsw.")
-        return _Hnsw(self)
+    def hnsw(self) -> _Graph:
+        return self._graph("hnsw", "efSearch")
+
+    @property
+    def nsg(self) -> _Graph:
+        return self._graph("nsg", "search_L")
 
     def make_direct_map(self, new_maintain_direct_map: bool = True) -> None:
         """Only for `to_host`: here, `reconstruct` always works."""
@@ -111,7 +146,7 @@ class FaissLike(Index):
     @property
     def this(self) -> Any:
         """A pointer to a plain copy, so that FAISS's functions, such as write_index, accept us."""
-        return self._lent_host().this
+        return self._loan().host.this
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -119,13 +154,49 @@ class FaissLike(Index):
         name = self._blueprint.settings.get("class")
         return getattr(faiss, name) if name in ("IndexIDMap", "IndexIDMap2") else type(self)
 
-    def _lent_host(self) -> Any:
-        """FAISS uses a pointer without the GIL, so only the thread that got it may replace it."""
+    def _graph(self, name: str, setting: str) -> _Graph:
+        if setting not in self._blueprint.settings:
+            raise AttributeError(f"{self._blueprint.description} has no {name}.")
+        return _Graph(self)
+
+    def _loan(self) -> Loan:
+        """FAISS uses a pointer without the GIL, so only the thread that got it may renew it."""
+        if not self._blueprint.adapter.startswith("faiss"):
+            raise AttributeError(f"{self._blueprint.description} is no FAISS index.")
         lent = self._lent
         with self._unchanging:
-            current = hasattr(lent, "host") and lent.version == self._engine.version
-            # Another index's merge_from empties the copy.
-            if not (current and lent.of is self._blueprint and lent.host.ntotal == self.ntotal):
-                lent.host = self.to_host()
-                lent.version, lent.of = self._engine.version, self._blueprint
-        return lent.host
+            settings = self._current_blueprint().settings
+            state = self._engine.version, settings.get("direct_map")
+            if not hasattr(lent, "loan"):
+                lent.loan = Loan(self.to_host())
+            elif lent.state != state or lent.loan.host.ntotal != self._engine.count():
+                lent.loan = lent.loan.renewed(self.to_host())  # merge_from may have emptied it
+            lent.state = state
+            lent.loan.tune(settings)
+            self._loans.add(lent.loan)
+            self._searches_to_watch, self._quick_type = _WATCHED_SEARCHES, None
+        return lent.loan
+
+    def _current_blueprint(self) -> Blueprint:
+        self._adopt_lent_settings()
+        return super()._current_blueprint()
+
+    def _watch_loans(self) -> None:
+        """Called by searches, which take no lock unless there is news."""
+        if self._quick_type is None:
+            self._searches_to_watch -= 1
+            if self._searches_to_watch <= 0:
+                self._quick_type = np.ndarray
+            if (loan := getattr(self._lent, "loan", None)) is not None and loan.was_tuned():
+                self._adopt_lent_settings()
+
+    def _adopt_lent_settings(self) -> None:
+        """ParameterSpace and extract_index_ivf set the copy's, where users mean ours."""
+        if not self._loans:
+            return
+        with self._unchanging:
+            for changed in [loan.changed_settings() for loan in self._loans]:
+                if changed:
+                    self._configure(**changed)
+                for name in changed.keys() & _EFFORTS:
+                    self._tell_of_effort(name, depth=5)

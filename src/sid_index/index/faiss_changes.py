@@ -15,11 +15,13 @@ from sid_index.index.faiss_attributes import FaissLike, calling_module
 
 
 class FaissChanges(FaissLike):
-    def train(self, x: Any) -> None:
+    def train(self, x: Any, *, numeric_type: int = 0) -> None:
         """Checks the vectors and does nothing more, as the host was trained already."""
         self._codec.to_stored(x)
 
-    def add(self, x: Any, *, attributes: Mapping[str, Any] | None = None) -> None:
+    def add(
+        self, x: Any, numeric_type: int = 0, *, attributes: Mapping[str, Any] | None = None
+    ) -> None:
         """Add vectors, with ids that count on from `ntotal`."""
         if self._blueprint.requires_ids:
             raise RuntimeError("An index with an ID map needs ids. Use add_with_ids.")
@@ -28,7 +30,12 @@ class FaissChanges(FaissLike):
             self._add(vectors, self._next_labels(len(vectors)), attributes)
 
     def add_with_ids(
-        self, x: Any, ids: Any, *, attributes: Mapping[str, Any] | None = None
+        self,
+        x: Any,
+        ids: Any,
+        numeric_type: int = 0,
+        *,
+        attributes: Mapping[str, Any] | None = None,
     ) -> None:
         """As in FAISS, an id that is repeated keeps all of its vectors."""
         if self._blueprint.renumbers:

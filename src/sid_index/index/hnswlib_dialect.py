@@ -58,6 +58,9 @@ class HnswlibIndex(Index):
             )
         if self._by_product:
             np.add(costs, _ONE, costs)
+            # Rounding can put a row below 0 from itself. A lone query's first cost is its least.
+            if (len(costs) != 1 or costs.item(0) < 0) and self.metric == "cosine":
+                np.maximum(costs, 0, out=costs)
         return labels.view(_UINT64), costs
 
     def add_items(
@@ -94,10 +97,14 @@ class HnswlibIndex(Index):
     def get_items(self, ids: Any = None, return_type: str = "numpy") -> Any:
         if return_type not in ("numpy", "list"):
             raise ValueError(f'return_type must be "numpy" or "list", but is {return_type!r}.')
-        labels = as_labels([] if ids is None else ids)
+        if ids is not None and np.ndim(ids) == 0:
+            raise ValueError(f"get_items takes a list of ids, such as [{ids}].")
+        is_column = np.shape(ids)[1:] == (1,)  # as knn_query gives for k = 1
+        labels = as_labels([] if ids is None else np.ravel(ids) if is_column else ids)
         vectors, missing = self._latest_vectors(labels)
         if len(missing):
             raise _not_found(missing)
+        vectors = vectors if len(labels) else np.empty(0, np.float32)
         return vectors if return_type == "numpy" else vectors.tolist()
 
     def get_ids_list(self) -> list[int]:

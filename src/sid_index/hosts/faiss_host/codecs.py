@@ -26,6 +26,14 @@ def empty_parts(blueprint: Blueprint, flags: int = 0) -> Parts:
     return parts
 
 
+def code_size_for(blueprint: Blueprint) -> int:
+    """As FAISS gives it; a wrapper has that of its store, and any other host that of floats."""
+    if "empty" not in blueprint.arrays:
+        return blueprint.columns * (1 if blueprint.is_binary else 4)
+    parts = empty_parts(blueprint, SKIP_SEARCH_TABLES)
+    return int(parts.store.code_size)
+
+
 @fork_safe
 def transformed(rows: Floats, transforms: list[Any]) -> Floats:
     for transform in transforms:

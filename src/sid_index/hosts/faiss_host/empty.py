@@ -61,12 +61,12 @@ def _emptied(index: Any, loans: ExitStack) -> Any:
         with suppress(IndexError):  # once it has run, a wrapper looks for arguments to keep alive
             empty.__init__()
     loans.callback(_return_pointers, empty)
-    _copy_fields(index, empty, _FIELDS)
+    copy_fields(index, empty, _FIELDS)
     if is_ivf(index):
         _give_empty_lists(empty)
     for graph, fields in _GRAPH_FIELDS.items():
         if hasattr(index, graph):
-            _copy_fields(getattr(index, graph), getattr(empty, graph), fields)
+            copy_fields(getattr(index, graph), getattr(empty, graph), fields)
             empty.storage, empty.own_fields = _emptied(index.storage, loans), True
     return empty
 
@@ -91,7 +91,7 @@ def _return_pointers(index: Any) -> None:
         index.lsq.icm_encoder_factory = None
 
 
-def _copy_fields(source: Any, target: Any, names: tuple[str, ...]) -> None:
+def copy_fields(source: Any, target: Any, names: tuple[str, ...]) -> None:
     for name in names:
         if hasattr(source, name):
             setattr(target, name, getattr(source, name))
