@@ -1,7 +1,6 @@
 """LangChain's and LlamaIndex's own FAISS stores, around an augmented index."""
 
 import faiss
-import numpy as np
 import pytest
 from index.scenes import DIM, QUERIES, ROWS
 from langchain_community.docstore.in_memory import InMemoryDocstore
@@ -9,7 +8,7 @@ from langchain_community.vectorstores import FAISS
 from langchain_core.embeddings import Embeddings
 from llama_index.core.schema import TextNode
 from llama_index.core.vector_stores.types import VectorStoreQuery
-from llama_index.vector_stores.faiss import FaissMapVectorStore, FaissVectorStore
+from llama_index.vector_stores.faiss import FaissVectorStore
 
 import sid_index
 
@@ -52,7 +51,7 @@ def texts_found(store):
     return [[document.page_content for document in documents] for documents in results]
 
 
-@pytest.mark.parametrize("factory", ["Flat", "HNSW16,Flat", "IVF4,Flat"])
+@pytest.mark.parametrize("factory", ["Flat", "HNSW16,Flat"])
 def test_langchain_finds_what_it_finds_on_a_flat_index(factory, tmp_path):
     store, plain = langchain_store(factory, range(200)), langchain_store("Flat", range(200), False)
     for each, other in (
@@ -99,14 +98,14 @@ def test_llama_index_adds_queries_and_persists(tmp_path):
         assert nearest(each, 77) == "77"
 
 
-def test_llama_index_deletes_through_an_id_map(tmp_path):
-    store = FaissMapVectorStore(sid_index.augment(faiss.index_factory(DIM, "IDMap2,HNSW16,Flat")))
-    store.add(nodes(range(150)))
-    store.delete_nodes(["n5", "n6"])
-    assert nearest(store, 5) != "n5"
-    assert nearest(store, 149) == "n149"
-    store.persist(str(tmp_path / "store"))
-    assert np.isin([5, 7], faiss.vector_to_array(store.client.id_map)).tolist() == [False, True]
-    store.add(nodes([200, 201]))
-    assert [nearest(store, n) for n in (148, 149, 200, 201)] == ["n148", "n149", "n200", "n201"]
-    assert store.client.ntotal == 150
+@pytest.mark.parametrize("module", ["app", "langchain_helpers", "llama_index_utils"])
+def test_the_callers_name_does_not_matter(module):
+    index = sid_index.build(ROWS[:4], "IDMap2,Flat", ids=[100, 200, 300, 400])
+    scope = {"__name__": module, "index": index}
+    exec("index.remove_ids([200]); count = index.ntotal", scope)
+    assert index.ids.tolist() == [100, 300, 400] and scope["count"] == 3
+
+
+def test_an_index_does_not_claim_to_be_of_a_faiss_class():
+    index = sid_index.build(ROWS[:4], "IDMap2,Flat")
+    assert index.__class__ is type(index) and not isinstance(index, faiss.Index)

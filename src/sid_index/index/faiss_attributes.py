@@ -1,6 +1,5 @@
 """What lets an augmented index pass for a FAISS object: its attributes and its pointer."""
 
-import sys
 import threading
 from functools import cached_property
 from typing import Any
@@ -62,15 +61,9 @@ def _part_of_copy(name: str) -> property:
     return property(lambda index: index._loan().part(name), doc="Of a plain copy.")
 
 
-def calling_module() -> str:
-    """The module that called a method. A framework's call looks like any other but for this."""
-    return str(sys._getframe(2).f_globals.get("__name__"))
-
-
 class FaissLike(Index):
     is_trained = True
     verbose = False
-    _next_id = 0  # beyond every id that was removed
 
     nprobe = _Setting()
     max_codes = _Setting()
@@ -104,9 +97,6 @@ class FaissLike(Index):
 
     @property
     def ntotal(self) -> int:
-        # LlamaIndex takes this for the next free id, which after a deletion it would not be.
-        if self._blueprint.requires_ids and calling_module().startswith("llama_index"):
-            return max(int(self._engine.labels().max(initial=-1)) + 1, self._next_id)
         return self._engine.count()
 
     @property
@@ -147,12 +137,6 @@ class FaissLike(Index):
     def this(self) -> Any:
         """A pointer to a plain copy, so that FAISS's functions, such as write_index, accept us."""
         return self._loan().host.this
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        """LlamaIndex insists on `isinstance(index, faiss.IndexIDMap)`."""
-        name = self._blueprint.settings.get("class")
-        return getattr(faiss, name) if name in ("IndexIDMap", "IndexIDMap2") else type(self)
 
     def _graph(self, name: str, setting: str) -> _Graph:
         if setting not in self._blueprint.settings:

@@ -11,7 +11,7 @@ from sid_index.filters.selectors import selection_of
 from sid_index.hosts.contents import Labels
 from sid_index.hosts.ids import as_labels
 from sid_index.hosts.reading import codec_for, read_host
-from sid_index.index.faiss_attributes import FaissLike, calling_module
+from sid_index.index.faiss_attributes import FaissLike
 
 
 class FaissChanges(FaissLike):
@@ -48,17 +48,13 @@ class FaissChanges(FaissLike):
 
     def remove_ids(self, x: Any) -> int:
         """Remove by an array of ids or a selector, and return how many vectors went."""
-        # LangChain renumbers its documents after a removal, whatever the index does with its ids.
-        for_langchain = calling_module().startswith("langchain")
         with self._unchanging:
             if isinstance(x, faiss.IDSelector):
                 labels = self._engine.labels()
                 labels = labels[selection_of(x).admits(labels)]
             else:
                 labels = as_labels(x)
-            if removed := self._remove(labels, self._blueprint.renumbers or for_langchain):
-                self._next_id = max(self._next_id, int(labels.max()) + 1)
-        return removed
+            return self._remove(labels, self._blueprint.renumbers)
 
     def reset(self) -> None:
         """Remove every vector."""
