@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from dimension.shapes import gaussian, nearest, sphere
+from scipy.spatial.distance import cdist
 from typer.testing import CliRunner
 
 import sid_index
@@ -127,6 +128,43 @@ def test_whole_number_ids_come_back_as_they_were(ids, host):
     assert answer("search out.sid points.npy -k 1")["ids"] == ids[:, None].tolist()
 
 
+YEARS, SHOPS = np.arange(600) % 30 + 2000, np.array(["007", "8", "a=b"] * 200)
+
+
+@pytest.mark.parametrize(("host", "ids"), [("HNSW8", NAMES), ("hnswlib", range(600, 0, -1))])
+def test_where_filters_by_the_other_columns_that_tune_kept(host, ids):
+    columns = {"id": ids, "year": YEARS, "shop": SHOPS, "new": YEARS > 2027, "$ref": 1}
+    pd.DataFrame(columns | {"embedding": POINTS.tolist()}).to_csv("items.csv", index=False)
+    assert "cannot use '$ref'" in run(f"tune items.csv --index {host} -o out.sid").stderr
+    for where, passing in {
+        "'year >= 2020' --where shop=007": (YEARS >= 2020) & (SHOPS == "007"),
+        """'shop="a=b"' --where new=True""": (SHOPS == "a=b") & (YEARS > 2027),
+        """'{"year": {"$in": [2001, 2002]}}'""": np.isin(YEARS, [2001, 2002]),
+    }.items():
+        rows = np.flatnonzero(passing)
+        order = cdist(QUERIES, POINTS[rows]).argsort()[:, :50]
+        wanted = [[ids[row] for row in found] for found in rows[order]]
+        for source in "out.sid", "items.csv":
+            assert (
+                answer(f"search {source} queries.npy -k 50 --recall 1 --where {where}")["ids"]
+                == wanted
+            )
+    assert run("search out.sid queries.npy --where year=1").stdout == "query,rank,id,distance\n"
+
+
+@pytest.mark.parametrize("where", ["year", "a=1 and b=2", "{year: 1}", "a=>1", "a="])
+def test_a_faulty_where_is_bad_usage(where):
+    assert "year>=2020" in run(f"search points.npy queries.npy --where '{where}'", code=2).stderr
+
+
+def test_tune_keeps_only_the_attributes_that_are_asked_for():
+    columns = {"id": NAMES, "year": YEARS, "body": "confidential", "embedding": list(POINTS)}
+    pd.DataFrame(columns).to_parquet("items.parquet")
+    run("tune items.parquet -o out.sid --attribute 'y*'")
+    assert b"confidential" not in Path("out.sid").read_bytes()
+    assert len(answer("search out.sid queries.npy -k 99 --where year=2003")["ids"][0]) == 20
+
+
 def test_reading_options_reach_the_reader():
     table = pd.DataFrame(POINTS).add_prefix("x").assign(id=NAMES, price=1.5)
     table.to_csv("odd.csv", sep="\t", decimal=",", encoding="utf-16", index=False)
@@ -177,6 +215,9 @@ def test_a_plugins_estimator_is_used_by_name():
         ("profile missing.npy", "does not exist"),
         ("profile .", "is a folder"),
         ("profile junk.index", "not a FAISS or hnswlib index"),
+        ("profile junk.index", ".safetensors, .fvecs"),
+        ("search points.sid queries.npy --where year=1", "--where names the attribute 'year'"),
+        ("tune named.csv -o out.sid --attribute year", "matches no column"),
         ("profile points.bin", "--metric 'l2'"),
         ("profile nan.npy", "Row 3"),
         ("profile nan.npy --sample 5", "Row 3"),

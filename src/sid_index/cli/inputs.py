@@ -1,5 +1,6 @@
 """A command's input: vectors, a host's file, or a saved index."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,10 @@ import typer
 from numpy.typing import NDArray
 
 import sid_index
+from sid_index import hooks
 from sid_index.checks import as_matrix
 from sid_index.cli.options import Reading, given
-from sid_index.cli.readers import VectorFile, is_vector_file, read_vectors
+from sid_index.cli.readers import FORMATS, VectorFile, format_of, is_vector_file, read_vectors
 from sid_index.cli.readers.records import listed
 from sid_index.index.base import Index
 from sid_index.index.names import with_names
@@ -26,17 +28,31 @@ def note(text: str) -> None:
     typer.echo(f"note: {text}", err=True)
 
 
-def open_input(path: Path, reading: Reading, metric: str | None) -> Input:
-    """The metric of vectors is settled here."""
+def open_input(
+    path: Path, reading: Reading, metric: str | None, attributes: Sequence[str] = ()
+) -> Input:
+    """The metric of vectors is settled here. `attributes` are patterns of a table's columns."""
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist. Check the path.")
     if is_vector_file(path):
-        found = _read(path, reading)
+        found = _read(path, reading, attributes)
         if found.ignored:
             note(f"{path}: not read as coordinates: {listed(found.ignored)}.")
         _note_repeated_ids(found)
         return replace(found, metric=metric or found.metric or "l2")
-    return sid_index.load(path) if path.is_file() and _is_saved_index(path) else path
+    if path.is_file() and _is_saved_index(path):
+        return sid_index.load(path)
+    if path.is_dir():
+        raise IsADirectoryError(
+            f"{path} is a folder without Parquet or Arrow files. Pass a file in it, such as "
+            "index.faiss."
+        )
+    if not any(host.value.recognises(path) for host in hooks.installed("hosts").values()):
+        raise ValueError(
+            f"{path} is not a FAISS or hnswlib index file, or is truncated; and its extension is "
+            f"not one for vectors. Those are {FORMATS}."
+        )
+    return path
 
 
 def _is_saved_index(path: Path) -> bool:
@@ -52,7 +68,7 @@ def read_queries(path: Path, reading: Reading) -> VectorFile:
 
 def reading_for(path: Path, main: Path, reading: Reading) -> Reading:
     """The options describe a command's main file of vectors, and any other of the same format."""
-    alike = not is_vector_file(main) or main.suffix.lower() == path.suffix.lower()
+    alike = not is_vector_file(main) or format_of(main) == format_of(path)
     return reading if alike else Reading()
 
 
@@ -78,17 +94,27 @@ def index_of(source: Input, metric: str | None = None, **options: Any) -> Index:
     if "vectors" in options:
         raise ValueError("--vectors gives the originals of a compressed index. Leave it out.")
     ids = source.ids
-    if ids is None or _can_be_labels(ids):
-        return sid_index.build(source.vectors, metric=source.metric, ids=ids, **options)
-    index = sid_index.build(
-        source.vectors, metric=source.metric, ids=np.arange(len(ids)), **options
-    )
-    index._blueprint = with_names(index._blueprint, ids)
+    are_names = ids is not None and not _can_be_labels(ids)
+    rows = np.arange(len(source.vectors))
+    labels = rows if are_names else ids
+    index = sid_index.build(source.vectors, metric=source.metric, ids=labels, **options)
+    if ids is not None and are_names:
+        index._blueprint = with_names(index._blueprint, ids)
+    _set_attributes(index, rows if labels is None else labels, source.attributes)
     return index
 
 
-def _read(path: Path, reading: Reading) -> VectorFile:
-    options = given(**asdict(reading))
+def _set_attributes(index: Index, labels: NDArray[Any], attributes: dict[str, Any]) -> None:
+    """A column that the index cannot hold is no reason to lose the build."""
+    for name, values in attributes.items():
+        try:
+            index.set_attributes(labels, **{name: values})
+        except (TypeError, ValueError) as error:
+            note(f"--where cannot use {name!r}. {error}")
+
+
+def _read(path: Path, reading: Reading, attributes: Sequence[str] = ()) -> VectorFile:
+    options = given(**asdict(reading), attributes=attributes)
     if (reading.id_column or "").lower() == "none":
         options["id_column"] = False
     if reading.delimiter in ("tab", r"\t"):

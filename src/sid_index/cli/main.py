@@ -17,6 +17,8 @@ from sid_index.cli.commands.tune import tune
 _ARGUMENTS = r"\b(id_column|column|delimiter|decimal|encoding|metric|vectors)"
 _REWORDINGS = {
     r"id_column to other ids or to False": "id_column to other ids or to none",
+    r"\bwhere (?=names|tests|uses|has|cannot|must)": "--where ",
+    r"Set it with set_attributes": "Attributes are the other columns of a table of vectors",
     r"Set header to true or false": "Pass --header or --no-header",
     _ARGUMENTS + r"=(?=['\"])": r"--\1 ",
     _ARGUMENTS + r"=": r"--\1",
@@ -75,7 +77,7 @@ _EXAMPLES = {
     demo: "demo --html demo.html",
     profile: "profile embeddings.parquet --metric cosine --html report.html",
     tune: "tune my.index -o my.sid --recall 0.95 --queries queries.npy",
-    search: "search my.sid queries.npy -k 10 -o results.csv",
+    search: "search my.sid queries.npy -k 10 --where 'year>=2020' -o results.csv",
     partition: "partition vectors.npy --partitions auto -o labels.csv",
 }
 for _command, _example in _EXAMPLES.items():

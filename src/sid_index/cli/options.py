@@ -13,8 +13,8 @@ Source = Annotated[
     Path,
     Argument(
         metavar="FILE",
-        help="Vectors (.npy, .npz, .fvecs, .bvecs, .hdf5, .parquet, .csv, .tsv), a FAISS or "
-        "hnswlib index, or an index saved by tune.",
+        help="Vectors (.npy, .parquet, .csv, .jsonl, .hdf5, .fvecs and more), a FAISS or hnswlib "
+        "index, or an index saved by tune.",
     ),
 ]
 Metric = Annotated[

@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument
+from typer import Argument, Option
 
 from sid_index.cli import options
 from sid_index.cli.options import Reading, with_reading_options
+from sid_index.cli.where import where_of
 
 
 @with_reading_options
@@ -16,6 +17,13 @@ def search(
     *,
     k: options.K = 10,
     recall: options.Recall = None,
+    where: Annotated[
+        list[str] | None,
+        Option(
+            help="Search only the rows whose other columns pass a test, such as 'year>=2020' or "
+            '\'{"tenant": {"$in": [7, 9]}}\'. Repeatable.'
+        ),
+    ] = None,
     metric: options.Metric = None,
     output: options.Csv = None,
     as_json: options.Json = False,
@@ -33,10 +41,12 @@ def search(
 
     check_outputs([output], [path, queries])
     recall = None if recall is None else as_recall(recall)
+    filter = where_of(where)
     with showing_progress(None):
         asked = read_queries(queries, reading)
-        index = index_of(open_input(path, reading_for(path, queries, reading), metric), metric)
-        ids, distances = _neighbours(index, asked.vectors, k, recall)
+        columns = ["*"] if filter else []
+        source = open_input(path, reading_for(path, queries, reading), metric, columns)
+        ids, distances = _neighbours(index_of(source, metric), asked.vectors, k, recall, filter)
     names = list(range(len(ids))) if asked.ids is None else asked.ids.tolist()
     if output is not None or not as_json:
         rows = (
@@ -49,15 +59,25 @@ def search(
         print_json({"queries": names, "ids": ids, "distances": distances})
 
 
-def _neighbours(index: Any, queries: Any, k: int, recall: float | None) -> tuple[Any, Any]:
+def _neighbours(
+    index: Any, queries: Any, k: int, recall: float | None, where: dict[str, Any] | None
+) -> tuple[Any, Any]:
     """Lists of ids and of distances, one for each query, without padding."""
+    import numpy as np
+
+    from sid_index.cli.inputs import note
     from sid_index.index.names import namer_of
 
     k, namer = min(k, len(index.ids)), namer_of(index._blueprint)
     if k == 0:
         raise ValueError("The index is empty, so there is nothing to find. Add vectors first.")
+    if where is not None:  # fewer than k may pass
+        k = int(np.isfinite(index._search(queries[:1], k, recall, where=where)[1]).sum())
+    if k == 0:
+        note("No row passes --where.")
+        return [[]] * len(queries), [[]] * len(queries)
     if hasattr(index, "knn_query"):
-        labels, distances = index.knn_query(queries, k, recall=recall)
+        labels, distances = index.knn_query(queries, k, recall=recall, where=where)
     else:
-        distances, labels = index.search(queries, k, recall=recall)
+        distances, labels = index.search(queries, k, recall=recall, where=where)
     return [namer(row) for row in labels], distances.tolist()

@@ -27,6 +27,13 @@ def tune(
     vectors: Annotated[
         Path | None, Option(help="A file with a compressed index's original vectors.")
     ] = None,
+    attribute: Annotated[
+        list[str] | None,
+        Option(
+            help="A column to keep for search --where, a pattern, or none. Repeatable. "
+            "By default, all of a table's other columns."
+        ),
+    ] = None,
     k: options.K = 10,
     partitions: options.Partitions = None,
     estimator: options.Estimator = None,
@@ -51,7 +58,10 @@ def tune(
         raise ValueError(f"{output} would be taken for a file of vectors. End its name in .sid.")
     settings = given(recall=recall, partitions=partitions, estimator=estimator, seed=seed)
     with showing_progress(None):
-        source = open_input(path, reading, metric)
+        source = open_input(
+            path, reading, metric, [] if attribute == ["none"] else attribute or ["*"]
+        )
+        _check_attributes(source, attribute)
         to_calibrate, to_measure = _split(queries_for(source, path, queries, reading), seed or 0)
         settings |= given(index=index, vectors=vectors and read_vectors(vectors).vectors)
         if not isinstance(source, Index):
@@ -63,6 +73,23 @@ def tune(
         report = tuned.report(to_measure, k)
     show_report(report.retitled(path.name), html, as_json, output=str(output))
     echo(f"\nSaved {output}. Use it with sid-index search, or sid_index.load.", err=as_json)
+
+
+def _check_attributes(source: Any, asked: list[str] | None) -> None:
+    from fnmatch import fnmatchcase
+
+    from sid_index.cli.inputs import note
+    from sid_index.cli.readers.records import listed
+
+    names = list(getattr(source, "attributes", ()))
+    for pattern in asked or ():
+        if pattern not in ("none", *names) and not any(fnmatchcase(n, pattern) for n in names):
+            raise ValueError(
+                f"--attribute {pattern!r} matches no column of numbers, text, booleans or tags. "
+                "Check the name, or leave it out to keep them all."
+            )
+    if names:
+        note(f"Kept in the index for --where: {listed(names)}. --attribute chooses.")
 
 
 def _split(queries: Any, seed: int) -> tuple[Any, Any]:
