@@ -82,7 +82,7 @@ def _list_columns(kinds: Mapping[str, Kind], asked: bool) -> list[str]:
         return named
     if lists or not bare or not numeric:
         return lists or bare
-    if _numbered_stem(numeric) in (None, _DIGITS):
+    if _numbered_stem(numeric) in (None, _stem(bare[0])):
         raise ValueError(
             f"Either the lists in {quoted(bare[0])} or the columns {listed(numeric)} could be the "
             "vectors. Name them with column."

@@ -90,7 +90,8 @@ def find_layout(records: list[Record], delimiter: str, has_header: bool | None) 
         kinds |= {n: Kind.NUMBER for n in names if n.isdecimal() and kinds[n] is Kind.OTHER}
     indexed = header is None and width > 1 and _is_index(sample["0"], set(kinds.values()))
     numeric = {name: sample[name] for name in names if kinds[name] is Kind.NUMBER}
-    kinds |= {n: Kind.INTEGER for n in (names[0], names[-1]) if _may_be_ids(n, numeric)}
+    outer = names if header else list(numeric)[indexed:]
+    kinds |= {n: Kind.INTEGER for n in outer[:1] + outer[-1:] if _may_be_ids(n, numeric)}
     return Layout(header, body[0].line, kinds, sample, "0" if indexed else None)
 
 
@@ -105,6 +106,10 @@ def _regular(records: Sequence[Record]) -> list[Record]:
     return [record for record in records if record.width == width]
 
 
+def _is_fraction(cell: str) -> bool:
+    return kind_of_cell(cell) is Kind.NUMBER and not _INTEGER.fullmatch(cell)
+
+
 def _count_values(cells: Cells) -> int:
     return sum(kind_of_cell(cell) in _VALUES for cell in cells)
 
@@ -117,10 +122,17 @@ def _after_titles(
     for at, record in enumerate(records[:-1]):
         cells = _rows([record], delimiter)[0]
         filled = [cell for cell in cells if cell.strip()]
-        if _names_columns(cells, width, valued) and (len(filled) > 1 or not cells[0].strip()):
+        below, values = _rows([records[at + 1]], delimiter)[0], _count_values(filled)
+        # Spaces cut a sentence into cells. R's short header stands above row names, not fractions.
+        is_sentence = delimiter == " " and not values and (len(cells) != width or cells[0] == "#")
+        is_outranked = is_sentence and (
+            _names_columns(below, width, valued) or _is_fraction(below[0])
+        )
+        is_named = len(filled) > 1 or not cells[0].strip()
+        if is_named and not is_outranked and _names_columns(cells, width, valued):
             return records[at:]
-        values, lone = _count_values(filled), len(filled) == 1 < width
-        if is_comment(record, delimiter, width) or (lone and not values):
+        is_lone_text = len(filled) == 1 < width and not values
+        if is_sentence or is_lone_text or is_comment(record, delimiter, width):
             start += start == at
         # One number after a word may be a title's year.
         elif _count_values(cells[:1]) or values > 1 or Kind.LIST in map(kind_of_cell, filled):
@@ -149,7 +161,7 @@ def _is_header(records: list[Record], delimiter: str, width: int, valued: list[i
         return False
     if is_id_name(cells[0].strip("# ")) or not 0 < numbers < _LEAST_ROW_NUMBERS:
         return True
-    below = _rows(_regular(records)[1:] or records[:1], delimiter)
+    below = (_rows([record], delimiter)[0] for record in records[1:] if record.width == width)
     if any(_INTEGER.fullmatch(row[at]) for row in below for at in valued):
         raise ValueError(
             f"Line {records[0].line} ({listed(cells)}) may be column numbers or a vector. "
