@@ -37,14 +37,15 @@ class Explanation:
     reason: NDArray[np.str_]  # why the search stopped
 
     @classmethod
-    def of(cls, state: State, queries: Floats, walked: Walked) -> "Explanation":
+    def of(cls, state: State, queries: Floats, walked: Walked, scanned: int) -> "Explanation":
+        """A scan reads `scanned` rows."""
         reasons, estimates, confirmed = walked.notes[:, [REASON, ESTIMATES, CONFIRMED]].T.astype(
             int
         )
         return cls(
             state.partitions[walked.rows[:, 0]],
             dimension_of(state, queries, neighbours_among_settled(state, queries)),
-            estimates + np.where(reasons >= GAVE_UP, state.live_count, 0),
+            estimates + np.where(reasons >= GAVE_UP, scanned, 0),
             confirmed,
             _REASONS[reasons],
         )

@@ -1,6 +1,7 @@
 """Searches on a state, under the live check: their plans, their audits and their counts."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -154,8 +155,12 @@ class Searcher:
         k: int,
         recall: float | None = None,
         allowed: Mask | None = None,
+        search: Callable[[Floats, int], Walked] | None = None,
     ) -> Audit:
-        """On a settled state. Without queries, stored points stand in, hidden from themselves."""
+        """On a settled state. Without queries, stored points stand in, hidden from themselves.
+
+        `search` is how users' queries are answered among the allowed rows.
+        """
         k = _within(state, allowed, k, spare=queries is None)
         if queries is None:
             rng = np.random.default_rng([state.settings.seed, 1])  # not calibration's sample
@@ -163,7 +168,10 @@ class Searcher:
             asked: tuple[Any, ...] = sample.queries, sample.own_rows
         else:
             asked = (queries,)
-        found = self.plan(state, k, recall, allowed).run(*asked)
+        if search is None or queries is None:
+            found = self.plan(state, k, recall, allowed).run(*asked)
+        else:
+            found = search(queries, k)
         exact = Plan(state, k, EXACT, allowed).run(*asked)
         partitions, target = state.partitions[exact.rows[:, 0]], recall or state.settings.recall
         return Audit.of(found.costs, exact.costs, partitions, state.settings.partitions, target)
@@ -175,10 +183,13 @@ class Searcher:
         k: int,
         recall: float | None = None,
         allowed: Mask | None = None,
+        search: Callable[[Floats, int], Walked] | None = None,
     ) -> Explanation:
-        """On a settled state."""
-        plan = self.plan(state, _within(state, allowed, k), recall, allowed)
-        return Explanation.of(state, queries, plan.run(queries))
+        """As `audit`."""
+        k = _within(state, allowed, k)
+        walked = search(queries, k) if search else self.plan(state, k, recall, allowed).run(queries)
+        scanned = state.live_count if allowed is None else int(np.count_nonzero(allowed))
+        return Explanation.of(state, queries, walked, scanned)
 
 
 def _within(state: State, allowed: Mask | None, k: int, spare: bool = False) -> int:

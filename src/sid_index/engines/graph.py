@@ -18,8 +18,8 @@ from sid_index.core.points import LivePoints
 from sid_index.core.slots import prepared, with_ledger
 from sid_index.core.state import HIDDEN, LIVE, REMOVED, Settings, State
 from sid_index.engines.protocol import Columns, Matches, Places
-from sid_index.filters.filtering import Selection, allowed_rows
-from sid_index.filters.planner import filtered
+from sid_index.filters.filtering import Selection
+from sid_index.filters.planner import filtered, inspection
 from sid_index.hosts.adapter import Codec, require
 from sid_index.hosts.contents import Blueprint, Contents, Labels
 from sid_index.hosts.reading import codec_for, write_host
@@ -52,13 +52,15 @@ class GraphEngine(Core):
         self, queries: Floats | None, k: int, recall: float | None, only: Selection | None
     ) -> Audit:
         state = self.settled()
-        return self.searcher.audit(state, queries, k, recall, _allowed(state, only))
+        among = inspection(self.searcher, state, recall, only)
+        return self.searcher.audit(state, queries, k, recall, *among)
 
     def explain(
         self, queries: Floats, k: int, recall: float | None, only: Selection | None
     ) -> Explanation:
         state = self.settled()
-        return self.searcher.explain(state, queries, k, recall, _allowed(state, only))
+        among = inspection(self.searcher, state, recall, only)
+        return self.searcher.explain(state, queries, k, recall, *among)
 
     def maintain(self) -> None:
         self.finish_upkeep()
@@ -165,10 +167,6 @@ class GraphEngine(Core):
             self.version += 1
             if not self.update(change, rows):
                 self.version -= 1
-
-
-def _allowed(state: State, only: Selection | None) -> Any:
-    return None if only is None else allowed_rows(state, only)
 
 
 def _without_traces(state: State) -> State:

@@ -23,11 +23,16 @@ class Selection(NamedTuple):
             return np.ones(len(labels), np.bool_)
         return self.on_labels(BareLabels(np.ascontiguousarray(labels))).mask(len(labels))
 
-    def conditions(self, state: Any, source: Labelled | None = None) -> list[Condition]:
-        """What a row must meet, with the costliest last. See `allowed_rows` for the state."""
+    def tests(self, state: Any, source: Labelled | None = None) -> list[Condition]:
+        """What a live row must meet, with the costliest last. See `allowed_rows` for the state."""
         parts = [] if self.where is None else [condition_of(self.where, state.attributes)]
         if self.on_labels is not None:
             parts.append(self.on_labels(source or state))
+        return parts
+
+    def conditions(self, state: Any, source: Labelled | None = None) -> list[Condition]:
+        """The same, and that the row is live."""
+        parts = self.tests(state, source)
         if state.live is not None:
             parts.insert(len(parts) - parts[-1].is_costly, InMask(state.live))
         return parts

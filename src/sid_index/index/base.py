@@ -198,8 +198,10 @@ class Index:
         stored = self._codec.to_queries(queries)
         if type(k) is not int or not 0 < k <= MAX_K or recall is not None:
             k, recall = _request(k, recall)
-        if only is not None or where is not None or len(stored) > 1:
-            return self._search_stored(stored, k, recall, self._narrowed(only, where), threads)
+        if len(stored) > 1:
+            return self._search_stored(stored, k, recall, selection_for(where, only), threads)
+        if (only is not None or where is not None) and (only := selection_for(where, only)):
+            return self._engine.search_among(stored, k, recall, only)
         return self._engine.search(stored, k, recall)
 
     def _search_stored(

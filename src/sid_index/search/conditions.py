@@ -59,10 +59,11 @@ class Condition(ABC):
     def admits(self, rows: NDArray[Any]) -> Mask:
         return np.isin(rows, self.among(rows.astype(np.int32)))
 
-    def share(self, count: int) -> float:
+    def share(self, count: int, mask_address: int = 0) -> float:
         """A rough share of the rows that pass, which depends only on which rows those are."""
-        share: float = row_tests.sampled_share(self.program, count)
-        self.raise_failure()
+        share: float = row_tests.sampled_share(self.program, count, mask_address)
+        if self.failures:
+            self.raise_failure()
         return share
 
     def raise_failure(self) -> None:

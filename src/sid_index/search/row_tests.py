@@ -109,7 +109,7 @@ def _holds(test: Record, intervals: Pointer, row: int) -> bool:
     if test.kind == IN_MASK:
         return _bytes_at(test.data)[row] != 0
     if test.kind == IN_LIST:
-        return _place_in(recast(_bytes_at(test.data), np.int32), test.size, row) >= 0
+        return place_in(recast(_bytes_at(test.data), np.int32), test.size, row) >= 0
     if is_set(test.live) and not test.live[row]:
         return False
     label = test.labels[row] if is_set(test.labels) else row
@@ -160,11 +160,11 @@ def _recent_place(column: Record, row: int) -> int:
     bit = row & (HINT_BITS - 1)
     if column.recent == 0 or column.hints[bit >> 3] >> (bit & 7) & 1 == 0:
         return -1
-    return _place_in(column.recent_rows, column.recent, row)
+    return place_in(column.recent_rows, column.recent, row)
 
 
 @inline
-def _place_in(rows: Pointer, count: int, row: int) -> int:
+def place_in(rows: Pointer, count: int, row: int) -> int:
     at = _count_below(rows, count, 1, row)
     return at if at < count and rows[at] == row else -1
 
@@ -192,12 +192,14 @@ def sampled_row(step: int, count: int) -> int:
 
 
 @kernel
-def sampled_share(program: Program, count: int) -> float:
-    """The share that pass, among a fixed sample of the rows that ends early if many do."""
+def sampled_share(program: Program, count: int, mask_address: int) -> float:
+    """The share that pass, and are in the mask if there is one, among a fixed sample of rows."""
+    mask = _bytes_at(mask_address)
     held, passed, tested = lock_if_needed(start_of(program)), 0, 0
     while tested < min(_SAMPLES, count) and passed < _ENOUGH_PASSED:
         tested += 1
-        passed += passes(start_of(program), sampled_row(tested, count))
+        row = sampled_row(tested, count)
+        passed += passes(start_of(program), row) and (not is_set(mask) or mask[row] != 0)
     unlock(held)
     return passed / max(tested, 1)
 

@@ -19,6 +19,7 @@ from sid_index.kernels.memory import (
     BYTES,
     FLOAT,
     INT,
+    INT32S,
     Pointer,
     address_of,
     ahead,
@@ -45,9 +46,16 @@ from sid_index.search.graph import Graph, graph_at
 from sid_index.search.heaps import heapify, replace_worst, unpack
 from sid_index.search.keys import NO_KEY, key_cost, key_row, make_key
 from sid_index.search.panels import peak_of
-from sid_index.search.row_tests import Program, RowList, lock_if_needed, passes, sampled_row, unlock
+from sid_index.search.row_tests import (
+    Program,
+    RowList,
+    lock_if_needed,
+    passes,
+    place_in,
+    sampled_row,
+    unlock,
+)
 from sid_index.search.vectors import (
-    BUFFER_SLACK,
     Floats,
     Vectors,
     decoded,
@@ -59,15 +67,18 @@ _LEAST_WATCHED = 10  # with fewer best rows to watch, a stretch could bring none
 _LUCK = 1 / 50  # the chance of that, as a share of the misses that the recall allows
 _BLOCK = 16  # estimates that are handled together
 _BYTES_AHEAD = 4096  # of codes or vectors, on their way from memory
-_PROBE_SIZE = PROBE.size
+_NORMAL = NormalDist()
 _NEVER = np.float32(np.inf)
 
 _SCAN = StructType(
-    "CodeScan",
-    graph=INT,
+    "SubsetScan",
     vectors=INT,
+    by_product=INT,
     live=BYTES,
     k=INT,
+    graph=INT,  # unset for an exact scan
+    loose=INT32S,  # ascending rows whose norms are not those that the codes assume
+    loose_count=INT,
     watched=INT,  # the best rows among which a newcomer counts as a find
     patience=FLOAT,  # score this many times as many rows as it took to make the last find
     deviations=FLOAT,  # the margin past the k-th estimate, in standard errors
@@ -78,49 +89,111 @@ _scan_at = _SCAN.view
 _RANKING = StructType("Ranking", pooled=INT, ranked=INT, left=INT, groups=INT)
 _ranking_at = _RANKING.view
 _RANKING_SIZE = _RANKING.size
+_RECORD_WORDS = (_RANKING.size + PROBE.size) // 8
 
 
-def code_scan(
-    graph: Graph, vectors: Vectors, live: NDArray[np.bool_] | None, k: int, recall: float
+def subset_scan(
+    vectors: Vectors,
+    by_product: bool,
+    live: NDArray[np.bool_] | None,
+    k: int,
+    graph: Graph | None = None,
+    recall: float = 1,
 ) -> Struct:
-    """What `scan_codes` takes, for a recall under 1."""
+    """What `scan_rows` takes."""
+    rows = {"vectors": vectors.struct, "by_product": by_product, "live": live}
+    if graph is None or recall >= 1:
+        return _SCAN(**rows, k=k, watched=k)
     watched = max(k, _LEAST_WATCHED)
     return _SCAN(
-        graph=graph.struct,
-        vectors=vectors.struct,
-        live=live,
+        **rows,
         k=k,
+        graph=graph.struct,
+        loose=np.sort(graph.loose) if len(graph.loose) else None,
+        loose_count=len(graph.loose),
         watched=watched,
         patience=(_LUCK * (1 - recall)) ** (-1 / watched),
         # Two estimates err, and the size of their error is itself estimated from few rows.
-        deviations=math.sqrt(2) * (max(NormalDist().inv_cdf(recall), 0) + 0.5),
+        deviations=math.sqrt(2) * (max(_NORMAL.inv_cdf(recall), 0) + 0.5),
     )
 
 
 @kernel
-def scan_vectors(
+def scan_rows(
     address: int,
-    by_product: bool,
+    most_scored: int,
     rows: RowList,
+    condition: Program,
     queries: Floats,
     best: NDArray[np.int64],
     costs: Floats,
 ) -> bool:
-    """Fill best and costs (m, k) by scoring every row. False if a query is not finite."""
+    """Fill best and costs (m, k) from the live `rows` that pass. False if a query is not finite.
+
+    Up to `most_scored` rows are all scored. Of more, only the nearest are tested by the condition.
+    """
     if not peak_of(start_of(queries), queries.size) <= MAX_VALUE:
         return False
-    vectors, k = store_at(address), best.shape[1]
-    buffer = np.empty(vectors.dim + BUFFER_SLACK, np.float32)
+    scan = _scan_at(address)
+    vectors, padded = store_at(scan.vectors), -(-len(rows) // _BLOCK) * _BLOCK
+    width = coder_at(graph_at(scan.graph).coder).width if scan.graph else 0
+    scratch = scratch_floats(coder_at(graph_at(scan.graph).coder)) if scan.graph else vectors.dim
+    floats = np.empty(3 * padded + scan.watched + scratch + 2 * _BLOCK, np.float32)
+    keys = np.empty(2 * padded + scan.watched + _RECORD_WORDS + width, np.int64)
+    estimates, minima, spare = _split(ahead(start_of(floats), padded), padded)
+    pool, order, heap = _split(start_of(keys), padded)
+    ranking, probe = _open_records(ahead(heap, scan.watched))
+    held = lock_if_needed(start_of(condition))
+    coded, count, uncoded, others = _sorted_out(
+        scan, most_scored, rows, start_of(condition), recast(start_of(floats), np.int32)
+    )
+    padded = -(-count // _BLOCK) * _BLOCK
+    source = ranking, estimates, minima, padded, coded, pool, order, start_of(condition)
     for query in range(len(queries)):
-        heap, point = (
-            ahead(start_of(best), query * k),
-            ahead(start_of(queries), query * vectors.dim),
-        )
-        scoring = vectors, by_product, point, start_of(buffer), heap, k
-        _score_all(scoring, start_of(rows), len(rows))
-        unpack(heap, k, ahead(start_of(costs), query * k))
-    keep_until_here(buffer)
+        point = ahead(start_of(queries), query * vectors.dim)
+        scoring = vectors, scan.by_product != 0, point, spare, heap, scan.watched
+        _score_all(scoring, uncoded, others)
+        if count:
+            graph = graph_at(scan.graph)
+            prepare_probe(probe, coder_at(graph.coder), point, graph.form, graph.radius, spare)
+            _estimate_all(probe, graph, coded, count, estimates, spare)
+            ranking.pooled, ranking.ranked, ranking.left = 0, 0, count
+            ranking.groups = -(-2 * scan.watched // (3 * _BLOCK)) * _BLOCK
+            _rerank(scan, source, scoring, _typical_error(scan, probe, point, spare))
+        unpack(heap, scan.watched, spare)
+        for at in range(scan.k):
+            best[query, at], costs[query, at] = heap[at], spare[at]
+    unlock(held)
+    keep_until_here((floats, keys))
     return True
+
+
+@inline
+def _open_records(memory: Pointer) -> tuple[Record, Record]:
+    probe = probe_at(address_of(memory) + _RANKING_SIZE)
+    probe.weights = recast(ahead(memory, _RECORD_WORDS), np.int8)
+    return _ranking_at(address_of(memory)), probe
+
+
+@inline
+def _sorted_out(
+    scan: Record, most_scored: int, rows: RowList, condition: Pointer, out: Pointer
+) -> tuple[Pointer, int, Pointer, int]:
+    """The live rows to rank by their codes, and those to score that pass, with their numbers."""
+    live, count = scan.live, 0
+    for row in rows:
+        out[count] = row
+        count += not is_set(live) or live[row] != 0
+    coded = 0 if count <= most_scored or not scan.graph else count
+    for at in range(coded - 1 if scan.loose_count else -1, -1, -1):
+        if place_in(scan.loose, scan.loose_count, np.int64(out[at])) >= 0:
+            coded -= 1
+            out[at], out[coded] = out[coded], out[at]
+    uncoded, others = ahead(out, coded), 0
+    for at in range(count - coded):
+        uncoded[others] = uncoded[at]
+        others += passes(condition, uncoded[at])
+    return out, coded, uncoded, others
 
 
 @inline
@@ -150,55 +223,6 @@ def _score(scoring: Any, row: int) -> tuple[float, bool]:
 @inline
 def _lookahead(row_bytes: int) -> int:
     return 2 + _BYTES_AHEAD // row_bytes
-
-
-@kernel
-def scan_codes(
-    address: int,
-    rows: RowList,
-    uncoded: RowList,
-    condition: Program,
-    queries: Floats,
-    best: NDArray[np.int64],
-    costs: Floats,
-) -> int:
-    """As `scan_vectors`, over the `rows` that pass the condition, and all the `uncoded` ones.
-
-    The condition is tested only as rows come up in the ranking. Returns how many rows were scored,
-    or -1 if a query is not finite.
-    """
-    if not peak_of(start_of(queries), queries.size) <= MAX_VALUE:
-        return -1
-    scan = _scan_at(address)
-    graph, vectors = graph_at(scan.graph), store_at(scan.vectors)
-    coder, padded, k = coder_at(graph.coder), -(-len(rows) // _BLOCK) * _BLOCK, scan.k
-    floats = np.empty(2 * padded + scan.watched + scratch_floats(coder) + 2 * _BLOCK, np.float32)
-    keys = np.empty(2 * padded + scan.watched, np.int64)
-    records = np.empty(_RANKING_SIZE + _PROBE_SIZE + 8 * coder.width, np.int8)
-    estimates, minima, spare = _split(start_of(floats), padded)
-    pool, order, heap = _split(start_of(keys), padded)
-    ranking = _ranking_at(address_of(start_of(records)))
-    probe = probe_at(address_of(start_of(records)) + _RANKING_SIZE)
-    probe.weights = ahead(start_of(records), _RANKING_SIZE + _PROBE_SIZE)
-    source = ranking, estimates, minima, padded, start_of(rows), pool, order, start_of(condition)
-    scored = 0
-    for query in range(len(queries)):
-        point = ahead(start_of(queries), query * vectors.dim)
-        prepare_probe(probe, coder, point, graph.form, graph.radius, spare)
-        _estimate_all(probe, graph, start_of(rows), len(rows), estimates, spare)
-        ranking.pooled, ranking.ranked, ranking.left = 0, 0, len(rows)
-        ranking.groups = -(-2 * scan.watched // (3 * _BLOCK)) * _BLOCK
-        scoring = vectors, graph.form != EUCLIDEAN, point, spare, heap, scan.watched
-        _score_all(scoring, start_of(uncoded), len(uncoded))
-        typical_error = _typical_error(scan, probe, point, spare)
-        held = lock_if_needed(start_of(condition))
-        scored += _rerank(scan, source, scoring, typical_error) + len(uncoded)
-        unlock(held)
-        unpack(heap, scan.watched, spare)
-        for at in range(k):
-            best[query, at], costs[query, at] = heap[at], spare[at]
-    keep_until_here((floats, keys, records))
-    return scored
 
 
 @inline
@@ -254,8 +278,8 @@ def _typical_error(scan: Record, probe: Record, point: Pointer, spare: Pointer) 
 
 
 @inline
-def _rerank(scan: Record, source: Any, scoring: Any, typical_error: float) -> int:
-    """Score rows by rising estimate until both rules allow a stop, and count them."""
+def _rerank(scan: Record, source: Any, scoring: Any, typical_error: float) -> None:
+    """Score rows by rising estimate until both rules allow a stop."""
     ranking, _, _, _, _, _, order, _ = source
     vectors, _, point, _, _, _ = scoring
     graph = graph_at(scan.graph)
@@ -266,13 +290,13 @@ def _rerank(scan: Record, source: Any, scoring: Any, typical_error: float) -> in
         while ranking.ranked < scored + lookahead and _rank_next(source):
             prefetch_vector(vectors, key_row(order[ranking.ranked - 1]))
         if scored == ranking.ranked:
-            return scored
+            return
         estimated = key_cost(order[scored])
         if scored >= scan.patience * last_good:
             kth = key_cost(order[scan.k - 1])
             error = max(np.sqrt(squares / scored), typical_error * np.sqrt(kth), coder.floor)
             if estimated > kth + scan.deviations * error:
-                return scored
+                return
         cost, is_good = _score(scoring, key_row(order[scored]))
         scored += 1
         if is_good:

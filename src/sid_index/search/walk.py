@@ -34,7 +34,7 @@ from sid_index.search.keys import NO_KEY, key_cost, key_row
 from sid_index.search.panels import peak_of
 from sid_index.search.pool import row_of
 from sid_index.search.rerank import rerank, shortlist
-from sid_index.search.row_tests import Program
+from sid_index.search.row_tests import Program, lock_if_needed, unlock
 from sid_index.search.scope import Mask, scope_at, scope_of
 from sid_index.search.steps import (
     admit,
@@ -159,9 +159,11 @@ def walk(
         if len(condition):
             lane.condition, lane.filtered = start_of(condition), True
     batch = start_of(queries), len(queries), start_of(rows), start_of(costs)
+    held = lock_if_needed(start_of(condition)) if len(condition) else -1
     gave_up = _take_turns(
         rule, scope, _extras_at(extras_address), affordable, batch, (first, size, lanes)
     )
+    unlock(held)
     keep_until_here(memory)
     return gave_up
 
