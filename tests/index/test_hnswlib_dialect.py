@@ -5,7 +5,7 @@ from hosts.samples import hnswlib_host
 from index.scenes import DIM, IDS, QUERIES, ROWS, built, found, judged
 
 import sid_index
-from sid_index.core.core import Core
+from sid_index.engines.graph import GraphEngine
 from sid_index.kernels.threads import thread_count
 
 FEW = ROWS[:60]
@@ -115,8 +115,8 @@ def test_ef_is_told_once_and_kept_for_the_host():
 
 
 def test_thread_settings_reach_the_engine(monkeypatch):
-    (index, _), seen, search = pair(), [], Core.search
-    monkeypatch.setattr(Core, "search", lambda *a: seen.append(thread_count()) or search(*a))
+    (index, _), seen, search = pair(), [], GraphEngine.search
+    monkeypatch.setattr(GraphEngine, "search", lambda *a: seen.append(thread_count()) or search(*a))
     index.knn_query(QUERIES)
     index.knn_query(QUERIES, num_threads=5)
     index.num_threads = 3

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import faiss
@@ -22,6 +23,13 @@ from sid_index.storage.container import VERSION, Reader
 FOLDER = Path(__file__).parent
 FIXTURE = FOLDER / "version-1.sid"
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and limits")
+
+
+@cache
+def saved_anew():
+    """The fixture in the present format."""
+    saving.write(file := io.BytesIO(), *saving.read(io.BytesIO(FIXTURE.read_bytes())))
+    return file.getvalue()
 
 
 def assert_same_answers(ours, theirs):
@@ -83,7 +91,7 @@ def test_files_of_every_version_load(version):
 
 
 def test_every_truncation_and_flipped_byte_is_refused():
-    data, rng = FIXTURE.read_bytes(), np.random.default_rng(0)
+    data, rng = saved_anew(), np.random.default_rng(0)
     places = [*range(80), *range(len(data) - 80, len(data)), *rng.integers(len(data), size=500)]
     for place in places:
         flipped = bytearray(data)
@@ -94,7 +102,7 @@ def test_every_truncation_and_flipped_byte_is_refused():
 
 
 def test_only_the_vectors_of_a_mapped_file_wait_for_verify(tmp_path):
-    data = FIXTURE.read_bytes()
+    data = saved_anew()
     state = Reader(io.BytesIO(data)).document["state"]
     for entry in (state["graph"]["codes"], state["graph"]["links"], state["vectors"]["data"]):
         flipped = bytearray(data)
@@ -113,7 +121,7 @@ def leaves(node):
 
 
 def test_a_rewritten_table_of_contents_is_refused_or_harmless():
-    data = FIXTURE.read_bytes()
+    data = saved_anew()
     document = Reader(io.BytesIO(data)).document
     arrays, refused = data[: -16 - int.from_bytes(data[-16:-8], "little")], 0
     for node, key in list(leaves(document)):
@@ -155,7 +163,7 @@ def test_a_rewritten_table_of_contents_is_refused_or_harmless():
     ],
 )
 def test_a_wrong_structure_with_right_checksums_is_refused(spoil):
-    engine, blueprint = saving.read(io.BytesIO(FIXTURE.read_bytes()))
+    engine, blueprint = saving.read(io.BytesIO(saved_anew()))
     record = engine.record()
     engine.record = lambda: replace(record, state=spoil(record.state))
     saving.write(file := io.BytesIO(), engine, blueprint)

@@ -135,6 +135,11 @@ class LiveCheck:
             while samples := self._take():
                 self._check(*samples)
 
+    def hurry(self) -> None:
+        """Wait for no more queries, so that the states of those that wait are let go."""
+        if self._waiting:
+            self._wake.set()
+
     def stats(self) -> dict[str, Any]:
         queries = self.plain.seen + self.filtered.seen
         counts = {"queries": queries, "checks": self._means.count, "raises": self._raises}

@@ -23,7 +23,7 @@ from sid_index.core.refitting import refitted
 from sid_index.core.slots import opened, with_room
 from sid_index.core.state import HIDDEN, LIVE, REMOVED, State
 from sid_index.graph.building import GROUP
-from sid_index.graph.deleting import WAYPOINT
+from sid_index.graph.roles import WAYPOINT
 from sid_index.kernels.threads import serial_blas
 from sid_index.search.vectors import Vectors
 from sid_index.versions import rewritten
@@ -46,9 +46,11 @@ def added(
     if state.attributes:
         sources = np.full(len(labels), -1)
         if replacing is not None:
-            places, earlier = state.find(labels)
-            sources[places] = earlier
-    state = opened(state) if replacing is None else _without(state, _rows_of(state, replacing))
+            places, rows = state.find(labels)
+            sources[places] = rows
+    earlier = NO_ROWS if replacing is None else _rows_of(state, replacing)
+    state = _without(state, earlier)
+    state.epoch.replaced = earlier
     if len(labels) > state.held_count or _is_too_sparse(state):
         rows = len(state.labels) + np.arange(len(labels))
         state = state.evolved(attributes=_attributes_with(state, rows, sources, values))

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from sid_index.core.ledger import NO_ROWS, Rows
 from sid_index.core.state import LIVE, REMOVED, State
-from sid_index.graph.deleting import HAS_HEIR, LEAVING, NODE
+from sid_index.graph.roles import HAS_HEIR, LEAVING, NODE
 from sid_index.kernels.compiler import kernel
 from sid_index.kernels.memory import aligned_copy
 from sid_index.search.graph import Graph

@@ -12,9 +12,10 @@ from sid_index.core.state import REMOVED, State
 from sid_index.dimension.estimation import run_estimator
 from sid_index.dimension.neighbourhood import Neighbourhood
 from sid_index.graph import building
-from sid_index.graph.deleting import NODE, keep_reachable
+from sid_index.graph.deleting import keep_reachable
 from sid_index.graph.linking import FORWARD, Links, choose_links, link_back
 from sid_index.graph.outwards import insert_outwards
+from sid_index.graph.roles import NODE
 from sid_index.search.effort import Effort
 from sid_index.search.estimates import EUCLIDEAN, LIFTED, SPHERE
 from sid_index.search.graph import Graph
@@ -48,7 +49,8 @@ def take_in(
     candidates, radii = _nearest_nodes(state, points)
     own = rows.astype(np.int32)
     representatives = np.where(radii[:, 0] <= graph.copy_radius, candidates[:, 0], own)
-    state.structural_id[rows] = values = state.structural_id[candidates].sum(axis=1) / NEIGHBOURS
+    for guessed in (state.structural_id, graph.traits):  # until `measure`
+        guessed[rows] = guessed[candidates[:, 0]]
     ids = candidates
     if loose is not None:
         representatives[loose] = own[loose]
@@ -57,8 +59,8 @@ def take_in(
         representatives, peers = _among_peers(graph, group, own, representatives, fitting)
         candidates = np.hstack([candidates, peers[0][:, :_PEERS]])
         ids, radii = _merged((ids, radii), peers)
-    graph.traits[rows] = traits_of(graph, values, state.percentiles, radii[:, SETTLED - 1])
     state.ledger.unmeasured.append((own, ids, radii))
+    state.ledger.unmeasured_count += len(rows)
     is_node = representatives == own if loose is None else (representatives == own) & ~loose
     if not is_node.all():
         graph.links[own[~is_node]] = -1
@@ -81,7 +83,8 @@ def measure(state: State) -> None:
     if state.graph is None:
         return _measure_by_scan(state)
     assert state.graph.traits is not None
-    parts, state.ledger.unmeasured = state.ledger.unmeasured, []
+    ledger = state.ledger
+    parts, ledger.unmeasured, ledger.unmeasured_count = ledger.unmeasured, [], 0
     rows, ids, radii = map(np.concatenate, zip(*parts, strict=True))
     state.structural_id[rows] = dimension_of(state, state.vectors.take(rows), (ids, radii))
     values = state.structural_id[rows] = state.structural_id[state.representatives[rows]]
@@ -185,7 +188,7 @@ def _link(state: State, rows: NDArray[np.int32], near: Links, points: Floats, mo
         return
     graph.links[rows] = choose_links(graph.vectors, rows, near, most)
     ledger.assign(rows, NODE)
-    link_back(graph.vectors, graph.links, rows)
+    link_back(graph.vectors, graph.links, rows, ledger.roles)
     keep_reachable(graph.links, ledger.roles, rows)
 
 

@@ -10,19 +10,22 @@ import time
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from sid_index.core.background import Task
 from sid_index.core.changes import settled
 from sid_index.core.refitting import refitted
 from sid_index.core.slots import without_waypoints
 from sid_index.core.state import State
-from sid_index.core.upkeep import isolated, reason_to_refit, reviewed, wants_review
+from sid_index.core.upkeep import Review, isolated, reason_to_refit, reviewed, wants_review
 from sid_index.kernels.threads import thread_count
 
 Change = Callable[[State], State]
 
-_MOST_LEAD = 1 / 16  # the share of rows that may change during upkeep before changes give way to it
-_GIVING_WAY = 3  # times a change's own duration
+_MOST_LEAD = 1 / 32  # the share of rows that may change during upkeep before changes give way to it
+_GIVING_WAY = 10  # times a change's own duration, at most
+_MOST_HELD = 1 / 64  # the share of slots
+_FIXED_LEAD = 1 / 8  # without `adapt`, the share after which a change waits for the result
 _RETRY_AFTER = 1 / 8  # the share of rows that must change after upkeep has failed
 
 _log = logging.getLogger("sid_index")
@@ -33,7 +36,9 @@ _keepers: "weakref.WeakSet[Keeper]" = weakref.WeakSet()
 class _Job:
     task: Task
     refit: str | None  # the reason for it; None for a review
-    lead: float  # rows that may still change without giving way
+    most_lead: float
+    lead: int = 0  # rows that have changed since it began
+    tuned: Any = None
     started: float = field(default_factory=time.perf_counter)
 
 
@@ -63,7 +68,11 @@ class Keeper:
                 return False
             self._publish(state, change)
             if state.fits != before.fits:
-                self._note("refits", "the change was larger than the rest", started)
+                self._note(
+                    "refits", "the change was larger than the rest", started, self._tuned(state)
+                )
+            elif rows and state.ledger.watched_count > rows + _MOST_HELD * state.held_count:
+                self._on_slots_held()
             del before, state  # a state that is held keeps slots from being reused
             if self._job is not None:
                 self._give_way(self._job, rows, time.perf_counter() - started)
@@ -100,8 +109,14 @@ class Keeper:
         """Measure every new row, and take every removed one out of the graph."""
         self.update(lambda state: without_waypoints(settled(state)))
 
-    def _on_new_table(self) -> None:
-        """For subclasses, after a refit or a recalibration."""
+    def _tuned(self, state: State) -> Any:
+        """For subclasses: slow work on a state with a new table, before it comes into use."""
+
+    def _on_new_table(self, tuned: Any) -> None:
+        """For subclasses, with the result of that work."""
+
+    def _on_slots_held(self) -> None:
+        """For subclasses, while old states keep many slots from being reused."""
 
     def _publish(self, state: State, change: Change) -> None:
         # Cut short anywhere, this drops the job, which could otherwise miss the change.
@@ -121,19 +136,28 @@ class Keeper:
         snapshot = state if state.settings.adapt else isolated(state)
         # The other cores are for searches.
         task = Task(snapshot, max(thread_count() // 2, 1), _weakly(self._on_idle))
-        task.add(refitted if reason else reviewed)
-        self._job = _Job(task, reason, _MOST_LEAD * state.held_count)
+        job, tune = _Job(task, reason, _MOST_LEAD * state.held_count + 1), _weakly(self._tuned)
+
+        def work(snapshot: State) -> State | Review:
+            result = refitted(snapshot) if reason else reviewed(snapshot)
+            if fresh := result if isinstance(result, State) else result.recalibrated:
+                job.tuned = tune(fresh)
+            return result
+
+        task.add(work)
+        self._job = job
 
     def _give_way(self, job: _Job, rows: int, seconds: float) -> None:
         """Changes that outran upkeep would fill memory, so each then waits in proportion to itself.
 
         Without `adapt`, answers may not depend on timing: the result comes in at a fixed point.
         """
-        job.lead -= rows
+        job.lead += rows
+        excess = job.lead / job.most_lead - 1
         if self.state.settings.adapt:
-            if job.task.wait(_GIVING_WAY * seconds if job.lead < 0 else 0):
+            if job.task.wait(_GIVING_WAY * seconds * min(max(excess, 0), 1) * (rows > 0)):
                 self._finish(job)
-        elif job.lead < 0:
+        elif job.lead > _FIXED_LEAD * self.state.held_count:
             self._finish(job)
 
     def _on_idle(self, task: Task) -> None:
@@ -160,15 +184,15 @@ class Keeper:
             return
         elif job.refit:
             self.state = result
-            self._note("refits", job.refit, job.started)
+            self._note("refits", job.refit, job.started, job.tuned)
         else:
             self.state = result.merged(self.state)
             if result.recalibrated is not None:
-                self._note("recalibrations", result.reason, job.started)
+                self._note("recalibrations", result.reason, job.started, job.tuned)
 
-    def _note(self, kind: str, reason: str, started: float) -> None:
+    def _note(self, kind: str, reason: str, started: float, tuned: Any) -> None:
         self.upkeep_counts[kind] += 1
-        self._on_new_table()
+        self._on_new_table(tuned)
         done, seconds = (
             "Refitted" if kind == "refits" else "Recalibrated",
             time.perf_counter() - started,
@@ -176,15 +200,10 @@ class Keeper:
         _log.info("%s %d rows in %.2f s, because %s.", done, self.state.held_count, seconds, reason)
 
 
-def _weakly(method: Callable[[Task], None]) -> Callable[[Task], None]:
+def _weakly(method: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """Upkeep does not keep an index alive."""
     reference = weakref.WeakMethod(method)
-
-    def call(task: Task) -> None:
-        if (alive := reference()) is not None:
-            alive(task)
-
-    return call
+    return lambda argument: (alive := reference()) and alive(argument)
 
 
 def _after_fork() -> None:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.graph.deleting import LEAVING, NODE, UNLINKED, WAYPOINT, Roles
+from sid_index.graph.roles import LEAVING, NODE, UNLINKED, WAYPOINT, Roles
 from sid_index.kernels.memory import aligned_copy, extended
 
 Rows = NDArray[np.int64]
@@ -24,8 +24,8 @@ NO_ROWS: Rows = np.empty(0, np.int64)
 class Epoch:
     """States hold their epoch, which holds the next. So none ends before all earlier ones have."""
 
-    __slots__ = ("__weakref__", "next")
-    next: "Epoch"
+    next: "Epoch | None" = None
+    replaced: Rows = NO_ROWS  # the rows that the change which began it gave a successor
 
 
 class Ledger:
@@ -37,6 +37,7 @@ class Ledger:
         self.hidden = OrderedDict.fromkeys(hidden.tolist())  # longest hidden first
         self.leaving, self.swept = NO_ROWS, 0  # the present sweep's rows, and how far it has come
         self.unmeasured: list[tuple[NDArray[Any], ...]] = []  # rows, their neighbours and radii
+        self.unmeasured_count = 0
         self.owns_vectors = False  # whether they may be written in place
         self.walks: dict[Any, Any] = {}
         self._watched: deque[tuple[weakref.ref[Epoch], Rows]] = deque()

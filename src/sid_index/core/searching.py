@@ -124,9 +124,13 @@ class Searcher:
     def calibrate(self, state: State, queries: Floats) -> None:
         """Set the levels from a sample of real queries, which is kept in memory for refits."""
         rng = np.random.default_rng(state.settings.seed)
-        self._sample = sample = queries[rng.permutation(len(queries))[:MOST_QUERIES]]
-        if state.table is None:
-            return
+        self._sample = queries[rng.permutation(len(queries))[:MOST_QUERIES]]
+        self.check.levels = self.tuned(state) or self.check.levels
+
+    def tuned(self, state: State) -> Levels | None:
+        """The levels that the sample needs on this state's table, if there are both."""
+        if (sample := self._sample) is None or state.table is None:
+            return None
         exact, partitions = Exact(state)(sample, KS[-1])
 
         def trial(k: int, recalls: tuple[float, float]) -> tuple[NDArray[Any], Mask]:
@@ -135,15 +139,12 @@ class Searcher:
             return recalls_of(walked.costs, exact), plan.unusual(walked)
 
         most_k = min(int(state.table.ks[-1]), state.live_count)
-        self.check.levels = tuned_levels(trial, state.settings.recall, partitions, most_k)
+        return tuned_levels(trial, state.settings.recall, partitions, most_k)
 
-    def refitted(self, state: State) -> None:
-        """Carry what was learnt over to a new table."""
+    def refitted(self, tuned: Levels | None) -> None:
+        """Carry what was learnt over to a new table, for which the sample gave these levels."""
         learnt = self.check.levels.without_cuts()
-        self.check.levels = learnt
-        if self._sample is not None:
-            self.calibrate(state, self._sample)
-            self.check.levels = self.check.levels.at_least(learnt)
+        self.check.levels = learnt if tuned is None else tuned.at_least(learnt)
 
     def stats(self) -> dict[str, Any]:
         return self.check.stats() | {"scans": self.scans}

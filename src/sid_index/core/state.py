@@ -17,7 +17,7 @@ from sid_index.calibration.table import Table
 from sid_index.core.journal import Journal, new_journal
 from sid_index.core.labels import Directory
 from sid_index.core.ledger import Epoch, Ledger, Rows
-from sid_index.graph.deleting import NODE, UNLINKED, WAYPOINT
+from sid_index.graph.roles import NODE, UNLINKED, WAYPOINT
 from sid_index.search.graph import Graph
 from sid_index.search.scan import Scanner
 from sid_index.search.vectors import Floats, Vectors
@@ -64,11 +64,12 @@ class State:
 
     def evolved(self, **changes: Any) -> Self:
         """As `replace`, but it keeps the `CARRIED` properties, which the caller updates."""
-        known, state = vars(self), object.__new__(type(self))
+        state = object.__new__(type(self))
         values = vars(state)
-        values.update(known)
-        for name in values.keys() - _KEPT:
-            del values[name]
+        values.update(vars(self))
+        if not _KEPT.issuperset(values):
+            for name in values.keys() - _KEPT:
+                del values[name]
         values.update(changes, plans={})
         return state
 
@@ -163,7 +164,7 @@ class State:
         ledger = vars(self).get("ledger")
         if ledger is None or ledger.epoch is not self.epoch:
             return 0
-        return sum(len(each[0]) for each in ledger.unmeasured)
+        return int(ledger.unmeasured_count)
 
     @property
     def partitions(self) -> NDArray[np.int64]:

@@ -9,12 +9,13 @@ import numpy as np
 from sid_index.calibration.audit import Audit
 from sid_index.calibration.levels import Levels
 from sid_index.core.changes import added, removed, upgraded, with_attributes, with_hidden
-from sid_index.core.core import Core
 from sid_index.core.explanation import Explanation
 from sid_index.core.exporting import contents_of
 from sid_index.core.fitting import remeasured
-from sid_index.core.keeper import Change
+from sid_index.core.keeper import Change, Keeper
+from sid_index.core.overtaken import overtaken_queries
 from sid_index.core.points import LivePoints
+from sid_index.core.searching import Searcher
 from sid_index.core.slots import prepared, with_ledger
 from sid_index.core.state import HIDDEN, LIVE, REMOVED, Settings, State
 from sid_index.engines.protocol import Columns, Matches, Places
@@ -29,14 +30,14 @@ from sid_index.storage.container import blanked
 from sid_index.storage.schema.state import GraphRecord, check_state
 
 
-class GraphEngine(Core):
+class GraphEngine(Keeper):
     """See `Engine`."""
 
     record_type: ClassVar[type] = GraphRecord
 
     def __init__(self, state: State, levels: Levels | None = None) -> None:
-        super().__init__(state, levels)
-        self.version = 0
+        super().__init__(state)
+        self.searcher, self.version = Searcher(state.settings, levels), 0
 
     @property
     def settings(self) -> Settings:
@@ -45,8 +46,19 @@ class GraphEngine(Core):
     def codec(self, blueprint: Blueprint) -> Codec:
         return codec_for(blueprint)
 
+    def search(self, queries: Floats, k: int, recall: float | None = None) -> Found:
+        state = self.state
+        found = self.searcher.find(state, queries, k, recall)
+        return (
+            found if state.epoch.next is None else self._completed(state, queries, k, None, found)
+        )
+
     def search_among(self, queries: Floats, k: int, recall: float | None, only: Selection) -> Found:
-        return filtered(self.searcher, self.state, queries, k, recall, only)
+        state = self.state
+        found = filtered(self.searcher, state, queries, k, recall, only)
+        return (
+            found if state.epoch.next is None else self._completed(state, queries, k, only, found)
+        )
 
     def audit(
         self, queries: Floats | None, k: int, recall: float | None, only: Selection | None
@@ -61,6 +73,9 @@ class GraphEngine(Core):
         state = self.settled()
         among = inspection(self.searcher, state, recall, only)
         return self.searcher.explain(state, queries, k, recall, *among)
+
+    def calibrate(self, queries: Floats) -> None:
+        self.searcher.calibrate(self.settled(), queries)
 
     def maintain(self) -> None:
         self.finish_upkeep()
@@ -161,6 +176,26 @@ class GraphEngine(Core):
         if state.graph is not None and state.table is None:
             state = remeasured(state)
         return cls(state if mapped else prepared(state), record.levels)
+
+    def _completed(
+        self, state: State, queries: Floats, k: int, only: Selection | None, found: Found
+    ) -> Found:
+        """Scan for the few queries that later changes may have robbed of a row."""
+        if state.graph is not None and len(again := overtaken_queries(state, queries, found)):
+            searcher = Searcher(replace(state.settings, adapt=False))
+            asked = state, queries[again], k, 1.0
+            exact = searcher.find(*asked) if only is None else filtered(searcher, *asked, only)
+            found[0][again], found[1][again] = exact
+        return found
+
+    def _tuned(self, state: State) -> Levels | None:
+        return self.searcher.tuned(state)
+
+    def _on_new_table(self, tuned: Levels | None) -> None:
+        self.searcher.refitted(tuned)
+
+    def _on_slots_held(self) -> None:
+        self.searcher.check.hurry()
 
     def _change(self, change: Change, rows: int) -> None:
         with self.lock:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from sid_index.graph.linking import FEWEST, FORCED, FORWARD, Links, is_among
 from sid_index.graph.outwards import BY_PRODUCT
+from sid_index.graph.roles import HAS_HEIR, LEAVING, NODE, UNLINKED, Roles
 from sid_index.kernels.compiler import inline, kernel
 from sid_index.kernels.distances import exact_cost
 from sid_index.kernels.memory import Pointer, ahead, keep_until_here, start_of
@@ -19,15 +20,6 @@ from sid_index.search.entries import Entries
 from sid_index.search.estimates import LIFTED
 from sid_index.search.graph import DEGREE, Graph
 from sid_index.search.vectors import BUFFER_SLACK, decoded, prefetch_vector, store_at
-
-Roles = NDArray[np.uint8]
-
-# A row's role in the graph, as bits. New links go to nodes only.
-NODE = 0
-WAYPOINT = 1  # removed, but walks still pass through it
-LEAVING = 2  # links to it are replaced by the present sweep
-UNLINKED = 4  # a copy of a node, a loose row or a free slot
-HAS_HEIR = 8  # a copy has taken its place, and is its first link
 
 _CANDIDATES = 8  # of a leaving row's links, which are nearest first
 _ASKED = 3  # of a row's nearest links, one must link back to it

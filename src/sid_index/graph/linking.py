@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.graph.half_space import choose, start_choosing
+from sid_index.graph.roles import ALL_NODES, HAS_HEIR, NODE, Roles
 from sid_index.kernels.compiler import inline, kernel
 from sid_index.kernels.distances import squared_l2
 from sid_index.kernels.memory import Pointer, ahead, keep_until_here, recast, start_of
@@ -40,13 +41,17 @@ def choose_links(vectors: Vectors, rows: NDArray[Any], candidates: Links, most: 
     return out
 
 
-def link_back(vectors: Vectors, links: Links, sources: NDArray[Any]) -> None:
+def link_back(
+    vectors: Vectors, links: Links, sources: NDArray[Any], roles: Roles = ALL_NODES
+) -> None:
     """Give the targets of the sources' links a link in return. Full rows choose theirs anew."""
     parts = range(0, len(sources), _SLICE)
     edges = [_one_way_edges(links, sources[at : at + _SLICE].astype(np.int32)) for at in parts]
     ordered = np.concatenate([np.empty(0, np.int64), *edges])
     ordered.sort()
-    for_chunks(partial(_add_edges, vectors.struct.address, links, ordered), len(ordered), 4096)
+    for_chunks(
+        partial(_add_edges, vectors.struct.address, links, roles, ordered), len(ordered), 4096
+    )
 
 
 def force_links(links: Links, sources: NDArray[Any], targets: NDArray[Any]) -> None:
@@ -81,7 +86,9 @@ def _list_one_way_edges(links: Links, sources: NDArray[np.int32], out: NDArray[n
 
 
 @kernel
-def _add_edges(address: int, links: Links, edges: NDArray[np.int64], start: int, stop: int) -> None:
+def _add_edges(
+    address: int, links: Links, roles: Roles, edges: NDArray[np.int64], start: int, stop: int
+) -> None:
     """Add the sorted edges of each row whose first edge lies from `start` to `stop`."""
     vectors, offered = store_at(address), np.empty(_MOST_CANDIDATES, np.int32)
     scratch, at = np.empty(_scratch_size(vectors, len(offered)), np.float32), start
@@ -98,12 +105,33 @@ def _add_edges(address: int, links: Links, edges: NDArray[np.int64], start: int,
                 offered[count], count = edges[at] & 0xFFFFFFFF, count + 1
             at += 1
         if count > DEGREE:
-            offer = start_of(offered), count
+            kept = _removed_last(start_of(offered), count, start_of(roles), len(roles))
+            offer = start_of(offered), kept
             _choose_among(vectors, row, offer, np.int64(_PRUNED), start_of(scratch), own)
+            _top_up(own, ahead(start_of(offered), kept), count - kept)
         else:
             for slot in range(DEGREE):
                 own[slot] = offered[slot] if slot < count else -1
     keep_until_here((scratch, offered))
+
+
+@inline
+def _removed_last(rows: Pointer, count: int, roles: Pointer, role_count: int) -> int:
+    """Count the others. A removed row must not shadow a candidate, least of all its successor."""
+    kept = 0
+    for at in range(count):
+        row = rows[at]
+        if row >= role_count or roles[row] == NODE or roles[row] & HAS_HEIR:
+            rows[at], rows[kept], kept = rows[kept], row, kept + 1
+    return kept
+
+
+@inline
+def _top_up(own: Pointer, removed: Pointer, count: int) -> None:
+    """Links to removed rows stay where there is room, so that a sweep can replace them."""
+    for slot in range(FORWARD):
+        if own[slot] < 0 and count > 0:
+            own[slot], count = removed[count - 1], count - 1
 
 
 @kernel

@@ -175,10 +175,10 @@ class Index:
 
     def _current_blueprint(self) -> Blueprint:
         """The host's own graph serves only while the rows are as they came."""
-        with self._unchanging:
-            if self._blueprint.graph and self._engine.version != self._first_version:
+        if self._blueprint.graph and self._engine.version != self._first_version:
+            with self._unchanging:
                 self._blueprint = self._blueprint.without_graph()
-            return self._blueprint
+        return self._blueprint
 
     @property
     def _unchanging(self) -> Any:
