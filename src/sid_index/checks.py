@@ -67,6 +67,15 @@ def as_floats(data: Any, name: str, dim: int | None = None) -> NDArray[np.float3
     return np.ascontiguousarray(array, np.float32)
 
 
+def as_bytes(rows: NDArray[Any], name: str) -> NDArray[np.uint8]:
+    if rows.size and (rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() > 255):
+        raise TypeError(
+            f"A binary index takes bytes, but {name} hold other values ({rows.dtype}). "
+            "Pack the bits with numpy.packbits."
+        )
+    return np.asarray(rows, np.uint8)
+
+
 def as_count(value: Any, name: str, least: int = 1, most: int = MAX_K) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer):
         raise TypeError(f"{name} must be a whole number, but is {value!r}.")

@@ -166,6 +166,8 @@ print(status("VmHWM") - before)
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("kind", ["Flat", "IVF4,Flat", "BFIndex"])
 def test_a_file_and_its_copy_are_never_in_memory_together(kind, tmp_path):
+    if kind != "BFIndex" and not hasattr(faiss, "ZeroCopyIOReader"):
+        pytest.skip("this FAISS loads a file whole")
     rows = points(100_000, dim=256)
     if kind == "BFIndex":
         host = hnswlib.BFIndex("l2", 256)

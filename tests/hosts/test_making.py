@@ -3,7 +3,8 @@ import pytest
 from hosts.samples import IDS, QUERIES, ROWS, recall
 from scipy.spatial.distance import cdist
 
-from sid_index.hosts.reading import make_host, read_host
+from sid_index.hosts.making import made_contents, make_host
+from sid_index.hosts.reading import read_host, write_host
 
 
 @pytest.mark.parametrize("index", ["HNSW16,Flat", "IDMap,SQ8", "IVF1,Flat", "NSG16", "hnswlib"])
@@ -27,6 +28,17 @@ def test_a_made_host_finds_the_true_neighbours(index, metric, ids, tmp_path):
 @pytest.mark.parametrize("index", ["HNSW16,Flat", "hnswlib"])
 def test_a_host_is_made_from_no_rows(index):
     assert read_host(make_host(ROWS[:0], index, "cosine")).vectors.data.shape == (0, 16)
+
+
+@pytest.mark.parametrize("index", ["HNSW16,Flat", "IVF1,Flat", "NSG16", "hnswlib"])
+@pytest.mark.parametrize("ids", [None, IDS[::-1]])
+def test_a_host_that_was_left_empty_is_filled_when_it_is_written(index, ids):
+    contents = made_contents(ROWS, index, "cosine", ids, keep_originals=True, with_links=False)
+    host = write_host(contents)
+    found = host.knn_query(ROWS, 1)[0] if index == "hnswlib" else host.search(ROWS, 1)[1]
+
+    assert contents.links is None
+    assert (found[:, 0] == (np.arange(len(ROWS)) if ids is None else ids)).mean() > 0.97
 
 
 def test_a_binary_host_is_made_from_bytes():

@@ -6,7 +6,8 @@ import numpy as np
 
 from sid_index.core.fitting import fit
 from sid_index.core.state import Settings
-from sid_index.hosts.reading import codec_for, make_host, read_host
+from sid_index.hosts.making import make_host
+from sid_index.hosts.reading import codec_for, read_host
 from sid_index.search.vectors import Vectors
 from sid_index.sharding.fleet import Fleet
 from sid_index.sharding.index import ShardedIndex

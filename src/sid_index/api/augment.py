@@ -11,7 +11,8 @@ from sid_index.core.slots import prepared
 from sid_index.core.state import HIDDEN, LIVE, Settings
 from sid_index.engines.graph import GraphEngine
 from sid_index.hosts.contents import Contents
-from sid_index.hosts.reading import codec_for, made_contents, read_host
+from sid_index.hosts.making import made_contents
+from sid_index.hosts.reading import codec_for, read_host
 from sid_index.index.base import Index, checked_sample
 from sid_index.index.dialects import index_of
 from sid_index.kernels.threads import using_threads

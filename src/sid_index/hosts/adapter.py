@@ -1,13 +1,16 @@
 """What a host adapter provides."""
 
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.checks import as_floats
-from sid_index.hosts.contents import Blueprint, Contents
+from sid_index.checks import as_bytes, as_floats, as_matrix
+from sid_index.hosts.contents import Blueprint, Contents, Labels
 from sid_index.search.vectors import Floats, Vectors
+
+Searcher = Callable[[NDArray[Any], int], Labels]  # from queries and k to labels, padded with -1
 
 _FLOAT32 = np.dtype(np.float32)
 _FEW_ROWS = 16  # for which a second check and an aligned copy would be most of the work
@@ -50,6 +53,35 @@ class Codec:
         return rows
 
 
+class BitCodec(Codec):
+    """Users pass packed bits; the stored space has a 0 or a 1 for each."""
+
+    def to_stored(self, data: Any, name: str = "the vectors") -> Floats:
+        return unpacked_bits(as_bytes(as_matrix(data, f"{name} (in bytes)", self.dim // 8), name))
+
+    def to_queries(self, data: Any) -> Floats:
+        return self.to_stored(data, "the queries")
+
+    def encode(self, rows: Floats) -> Vectors:
+        return self.holding(packed_bits(rows))
+
+    def to_outside(self, rows: Floats) -> NDArray[Any]:
+        return packed_bits(rows)
+
+    @staticmethod
+    def holding(packed: NDArray[np.uint8]) -> Vectors:
+        bits = unpacked_bits(np.arange(256, dtype=np.uint8)[:, None])
+        return Vectors(packed, np.tile(bits, (packed.shape[1], 1, 1)))
+
+
+def unpacked_bits(packed: NDArray[np.uint8]) -> Floats:
+    return np.unpackbits(packed, axis=1, bitorder="little").astype(np.float32)
+
+
+def packed_bits(rows: Floats) -> NDArray[np.uint8]:
+    return np.packbits(rows > 0.5, axis=1, bitorder="little")
+
+
 class Adapter(Protocol):
     """An object or a module with these functions. A source is a host or the `Path` of a file."""
 
@@ -61,6 +93,35 @@ class Adapter(Protocol):
     def write(self, contents: Contents) -> Any: ...
 
     def codec(self, blueprint: Blueprint) -> Codec: ...
+
+
+class Keeping(NamedTuple):
+    """How a host keeps the rows that it is given."""
+
+    is_exact: bool
+    is_in_order: bool  # or else it gives them back in ascending order of id
+
+
+class MakingAdapter(Protocol):
+    """An adapter with these functions too can be named as the `index` of `sid_index.build`."""
+
+    def new_host(self, rows: NDArray[Any], index: str, metric: str, labels: Labels | None) -> Any:
+        """An empty host that is ready for these rows."""
+
+    def fill(self, host: Any, rows: NDArray[Any], metric: str, labels: Labels | None) -> None: ...
+
+    def keeping(self, host: Any) -> Keeping | None:
+        """None if the host takes no originals."""
+
+
+class SearchingAdapter(Protocol):
+    """With these functions too, a report can show how the host does without us."""
+
+    def effort_setting(self, host: Any) -> str | None:
+        """The name of the setting that trades its speed for recall, if it has one."""
+
+    def searcher(self, host: Any, effort: int) -> Searcher:
+        """The host's own search at that setting, on one thread. The host may be changed."""
 
 
 def require(holds: object, fault: str) -> None:

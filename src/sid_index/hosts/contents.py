@@ -25,7 +25,7 @@ class Blueprint:
     """A host without its rows: JSON values and named arrays, so that saving needs no pickle."""
 
     adapter: str
-    dialect: str  # "faiss", "faiss-binary" or "hnswlib"
+    dialect: str  # "faiss", "faiss-binary", "hnswlib", or one of the adapter's own
     dim: int  # of the vectors that users pass; in bits for a binary host
     metric: str
     description: str
@@ -40,7 +40,7 @@ class Blueprint:
     @property
     def is_binary(self) -> bool:
         """Whether users pass packed bits, which are stored as zeros and ones."""
-        return self.dialect == "faiss-binary"
+        return self.dialect.endswith("-binary")
 
     @property
     def columns(self) -> int:

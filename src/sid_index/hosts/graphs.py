@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.hosts.adapter import require
-from sid_index.hosts.contents import Arrays, Links
+from sid_index.hosts.contents import Arrays, Blueprint, Links
 from sid_index.kernels.memory import aligned_copy
 from sid_index.search.vectors import Rows, block_slices
 
@@ -70,6 +70,14 @@ class Graph:
         return cls(arrays["levels"].astype(np.int32), base, upper, int(arrays["entry"][0]))
 
 
+def graph_in(blueprint: Blueprint) -> Graph | None:
+    """The host's own graph, if it has one, with lists just wide enough."""
+    if "levels" not in (packed := blueprint.graph):
+        return None
+    widths = (int(packed[f"{name}_counts"].max(initial=1)) for name in ("base", "upper"))
+    return Graph.unpacked(packed, *widths)
+
+
 def upper_lists(levels: NDArray[Any]) -> tuple[Rows, Rows]:
     """The row and the level that each list of `Graph.upper` belongs to."""
     raised = np.flatnonzero(levels)
@@ -86,6 +94,20 @@ def link_counts(links: Links) -> NDArray[Any]:
 
 def used_slots(counts: NDArray[Any], width: int) -> NDArray[np.bool_]:
     return np.arange(width, dtype=counts.dtype) < counts[:, None]
+
+
+def counted(links: Links) -> Links:
+    """Padded links as lists that start with their length."""
+    return np.column_stack([link_counts(links).astype(np.int32), links.clip(min=0)])
+
+
+def padded(lists: Links) -> Links:
+    """The reverse of `counted`. Only the low 16 bits of a length count."""
+    counts, slots = lists[:, 0].astype(np.uint16), lists[:, 1:]
+    require(counts.max(initial=0) <= slots.shape[1], "a row counts more links than it has room for")
+    used = used_slots(counts, slots.shape[1])
+    require(not (used & (slots < 0)).any(), "a link points outside its rows")
+    return slots | (used.view(np.int8) - 1)
 
 
 def _pack(links: Links, link_bytes: int) -> tuple[NDArray[Any], NDArray[np.uint8]]:

@@ -48,10 +48,13 @@ def check_rows(
         )
 
 
-def adopted(originals: NDArray[Any], to_stored: Callable[[Any], Floats]) -> Vectors:
+def adopted(
+    originals: NDArray[Any], to_stored: Callable[[Any], Floats], may_share: bool = True
+) -> Vectors:
     """The originals in the stored space: in place if they are mapped and already in it."""
     parts = list(block_slices(*originals.shape))
-    if is_mapped(originals) and all(_is_stored(originals[part], to_stored) for part in parts):
+    stored = (_is_stored(originals[part], to_stored) for part in parts)
+    if may_share and is_mapped(originals) and all(stored):
         return Vectors.view_of(originals)
     blocks = (to_stored(originals[part]) for part in parts)
     return Vectors.from_blocks(blocks, len(originals), to_stored(originals[:0]).shape[1])

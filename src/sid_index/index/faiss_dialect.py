@@ -169,6 +169,7 @@ class FaissBinaryIndex(FaissIndex):
         where: Where | None = None,
         D: Array | None = None,
         I: Array | None = None,  # noqa: E741
+        numeric_type: int = 0,
     ) -> tuple[Array, Labels]:
         only = None if params is None else self._selection(params)
         labels, costs = self._search(x, k, recall, only, where)

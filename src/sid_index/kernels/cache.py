@@ -18,6 +18,7 @@ from typing import Any
 import llvmlite
 import numba
 from numba.core import caching, compiler, serialize
+from numba.core.runtime import rtsys
 from numba.misc.appdirs import user_cache_dir
 from xxhash import xxh3_64_digest, xxh3_64_hexdigest
 
@@ -35,7 +36,7 @@ class KernelCache(caching.NullCache):
         self._name = f"{function.__module__}.{function.__qualname__}"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
+        rtsys.initialize(context)  # all that loading needs; a full refresh takes 0.1 s
         for path in self._paths(signature, context.codegen()):
             with suppress(OSError):
                 content = path.read_bytes()

@@ -13,7 +13,8 @@ from sid_index.core.fitting import fit, norms_of, wants_graph
 from sid_index.core.state import HIDDEN, LIVE, Settings
 from sid_index.hosts.contents import Blueprint, Labels
 from sid_index.hosts.ids import as_labels
-from sid_index.hosts.reading import codec_for, make_host, read_host
+from sid_index.hosts.making import make_host
+from sid_index.hosts.reading import codec_for, read_host
 from sid_index.index.base import checked_sample
 from sid_index.progress import stage
 from sid_index.search.vectors import Floats, Vectors
@@ -145,7 +146,7 @@ def _check_queries(blueprint: Blueprint, queries: Any) -> None:
 
 
 def _check_alike(first: Blueprint, other: Blueprint, path: Path) -> None:
-    if other.dialect == "faiss-binary":
+    if other.is_binary:
         raise ValueError(f"{path} is a binary index, which cannot be a shard. Use augment on it.")
     for name in ("dim", "metric", "renumbers"):
         if getattr(other, name) != getattr(first, name):

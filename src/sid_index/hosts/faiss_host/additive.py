@@ -69,7 +69,7 @@ class Additive(Kept):
         return codebook
 
     def code_size(self) -> int:
-        return -(-int(self._widths.sum()) // 8)
+        return -(-sum(self._widths) // 8)
 
     def compress(self, rows: Floats, cells: Cells) -> Codes:
         return self.encoded_by_store(rows, cells)

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.checks import as_matrix, check_finite
-from sid_index.hosts.adapter import Codec
+from sid_index.checks import check_finite
+from sid_index.hosts.adapter import BitCodec, Codec
 from sid_index.hosts.contents import Blueprint
 from sid_index.hosts.faiss_host.coding import coding_of
 from sid_index.hosts.faiss_host.empty import deserialised, mend
 from sid_index.hosts.faiss_host.forks import fork_safe
 from sid_index.hosts.faiss_host.parts import Parts, take_apart
-from sid_index.hosts.faiss_host.quantised import Bits, Coding
+from sid_index.hosts.faiss_host.quantised import Coding
 from sid_index.hosts.faiss_host.trial import SKIP_SEARCH_TABLES
 from sid_index.hosts.normalising import unit_rows
 from sid_index.search.vectors import Floats, Vectors
@@ -46,15 +46,6 @@ def transformed(rows: Floats, transforms: list[Any]) -> Floats:
 
 def normalises(transform: Any) -> bool:
     return getattr(transform, "norm", None) == 2
-
-
-def as_bytes(rows: NDArray[Any], name: str) -> NDArray[np.uint8]:
-    if rows.size and (rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() > 255):
-        raise TypeError(
-            f"A binary index takes bytes, but {name} hold other values ({rows.dtype}). "
-            "Pack the bits with numpy.packbits."
-        )
-    return np.asarray(rows, np.uint8)
 
 
 class FloatCodec(Codec):
@@ -91,15 +82,12 @@ class FloatCodec(Codec):
         return rows
 
 
-class BinaryCodec(FloatCodec):
-    """Users pass bytes; the stored space has a 0 or a 1 for each bit."""
+class BinaryCodec(BitCodec):
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__(blueprint)
+        self._parts = empty_parts(blueprint)
+        self._coding = coding_of(self._parts.store)
 
-    def to_stored(self, data: Any, name: str = "the vectors") -> Floats:
-        rows = as_matrix(data, f"{name} (in bytes)", self.dim // 8)
-        return Bits(self.dim).decode(as_bytes(rows, name))
-
-    def to_queries(self, data: Any) -> Floats:
-        return self.to_stored(data, "the queries")
-
-    def to_outside(self, rows: Floats) -> NDArray[Any]:
-        return Bits(self.dim).compute_codes(rows)
+    @fork_safe
+    def encode(self, rows: Floats) -> Vectors:
+        return self._coding.encode(rows)

@@ -1,7 +1,8 @@
 """Calling FAISS in a forked child, where OpenMP would wait forever for its parent's threads."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, wraps
 from pathlib import Path
 from typing import ParamSpec, TypeVar
@@ -21,14 +22,21 @@ def fork_safe(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _
     def guarded(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
         if os.getpid() == _IMPORTING_PROCESS and not _imported_after_a_fork():
             return function(*arguments, **options)
-        before = faiss.omp_get_max_threads()
-        faiss.omp_set_num_threads(1)
-        try:
+        with one_thread():
             return function(*arguments, **options)
-        finally:
-            faiss.omp_set_num_threads(before)
 
     return guarded
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For the calling thread alone, as OpenMP keeps a limit for each."""
+    before = faiss.omp_get_max_threads()
+    faiss.omp_set_num_threads(1)
+    try:
+        yield
+    finally:
+        faiss.omp_set_num_threads(before)
 
 
 @cache

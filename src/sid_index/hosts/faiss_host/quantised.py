@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.checks import check_finite
-from sid_index.hosts.adapter import require
+from sid_index.hosts.adapter import packed_bits, require, unpacked_bits
 from sid_index.hosts.faiss_host.parts import is_ivf, name_of
 from sid_index.hosts.faiss_host.stores import Cells, Codes
 from sid_index.kernels.memory import aligned
@@ -216,10 +216,10 @@ class Bits:
         self.d, self.code_size = dim, dim // 8
 
     def decode(self, codes: Codes) -> Floats:
-        return np.unpackbits(codes, axis=1, bitorder="little").astype(np.float32)
+        return unpacked_bits(codes)
 
     def compute_codes(self, rows: Floats) -> Codes:
-        return np.packbits(rows > 0.5, axis=1, bitorder="little")
+        return packed_bits(rows)
 
 
 def stacked(blocks: Iterable[NDArray[Any]], shape: tuple[int, int], dtype: Any) -> NDArray[Any]:

@@ -15,6 +15,7 @@ from sid_index.hosts.adapter import Codec
 from sid_index.hosts.contents import Arrays, Blueprint, Contents, Labels
 from sid_index.hosts.faiss_host import adapter as faiss_adapter
 from sid_index.hosts.faiss_host.buffers import view
+from sid_index.hosts.faiss_host.forks import fork_safe
 from sid_index.hosts.faiss_host.parts import downcast, name_of, take_apart
 from sid_index.hosts.faiss_host.reader import labels_of
 from sid_index.hosts.faiss_host.tuning import TUNING
@@ -30,6 +31,7 @@ def recognises(source: Any) -> bool:
     return issubclass(type(source), faiss.Index | faiss.IndexBinary) and _find(source) is not None
 
 
+@fork_safe
 def read(source: Any, metric: str | None, vectors: NDArray[Any] | None) -> Contents:
     whole = _find(source)
     hosts = [downcast(whole.at(place)) for place in range(whole.count())]

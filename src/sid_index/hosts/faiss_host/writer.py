@@ -6,6 +6,7 @@ from typing import Any
 import faiss
 import numpy as np
 
+from sid_index.hosts.adapter import packed_bits
 from sid_index.hosts.adding import batches
 from sid_index.hosts.contents import Contents, Labels
 from sid_index.hosts.faiss_host import nsg
@@ -14,7 +15,7 @@ from sid_index.hosts.faiss_host.codecs import empty_parts, transformed
 from sid_index.hosts.faiss_host.coding import coding_of
 from sid_index.hosts.faiss_host.hnsw import highest_level, list_widths, write_graph
 from sid_index.hosts.faiss_host.parts import Parts, is_ivf
-from sid_index.hosts.faiss_host.quantised import Bits, Kept
+from sid_index.hosts.faiss_host.quantised import Kept
 from sid_index.hosts.faiss_host.stores import put_codes
 from sid_index.hosts.faiss_host.tuning import write_tuning
 from sid_index.hosts.relinking import graph_for, one_level_graph_for
@@ -84,7 +85,7 @@ def _add(index: Any, vectors: Vectors, transforms: list[Any], ids: Labels) -> No
     for part in batches(len(vectors), vectors.dim):
         rows: Any = transformed(vectors.take(part), transforms)
         if isinstance(index, faiss.IndexBinary):
-            rows = Bits(index.d).compute_codes(rows)
+            rows = packed_bits(rows)
         if is_ivf(index):
             index.add_with_ids(rows, ids[part])
         else:

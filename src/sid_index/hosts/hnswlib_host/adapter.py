@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from sid_index.checks import check_size
 from sid_index.hosts import originals
-from sid_index.hosts.adapter import Codec, check_metric
-from sid_index.hosts.contents import Blueprint, Contents
-from sid_index.hosts.hnswlib_host import files, objects
+from sid_index.hosts.adapter import Codec, Searcher, check_metric
+from sid_index.hosts.contents import Blueprint, Contents, Labels
+from sid_index.hosts.hnswlib_host import files, maker, objects
 from sid_index.hosts.hnswlib_host.records import Records
 from sid_index.hosts.mapped import streamed
 from sid_index.hosts.normalising import is_off_unit, unit_rows
@@ -21,6 +21,8 @@ from sid_index.hosts.relinking import graph_for
 from sid_index.search.vectors import Floats, Rows, Vectors
 
 _SAMPLE = 200
+
+new_host, fill, keeping = maker.new_host, maker.fill, maker.keeping
 
 
 class _CosineCodec(Codec):
@@ -65,6 +67,26 @@ def write(contents: Contents) -> Any:
         if graph is not None:
             return objects.filled_with_graph(contents, graph)
     return objects.filled_by_adding(contents)
+
+
+def effort_setting(host: Any) -> str | None:
+    return "ef" if hasattr(host, "set_ef") else None
+
+
+def searcher(host: Any, effort: int) -> Searcher:
+    host.set_num_threads(1)
+    if effort_setting(host):
+        host.set_ef(effort)
+
+    def search(queries: NDArray[Any], k: int) -> Labels:
+        try:
+            return host.knn_query(queries, k)[0].view(np.int64)
+        except RuntimeError:  # hnswlib fails a whole batch if one query reaches too few rows
+            if len(queries) == 1:
+                return np.full((1, k), -1)
+            return np.vstack([search(query[None], k) for query in queries])
+
+    return search
 
 
 def _contents(

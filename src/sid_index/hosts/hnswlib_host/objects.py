@@ -10,9 +10,9 @@ import numpy as np
 
 from sid_index.hosts.adding import batches
 from sid_index.hosts.contents import Contents
-from sid_index.hosts.graphs import Graph
+from sid_index.hosts.graphs import Graph, counted
 from sid_index.hosts.hnswlib_host import files
-from sid_index.hosts.hnswlib_host.records import DELETED, LABEL_WORDS, Records, counted
+from sid_index.hosts.hnswlib_host.records import DELETED, LABEL_WORDS, Records
 from sid_index.search.vectors import block_slices
 
 _KEPT = ("max_elements", "M", "ef_construction", "ef", "seed", "allow_replace_deleted")

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.hosts.adapter import require
-from sid_index.hosts.contents import Labels, Links
-from sid_index.hosts.graphs import Graph, link_counts, used_slots
+from sid_index.hosts.contents import Labels
+from sid_index.hosts.graphs import Graph, padded
 from sid_index.hosts.mapped import Release, keep, streamed
 from sid_index.kernels.memory import aligned
 from sid_index.search.vectors import Floats
@@ -55,20 +54,7 @@ class Records:
             return None
         base = aligned((len(self.words), 2 * self.settings["M"]), np.int32)
         for part, block in streamed(self.words, self.release):
-            base[part] = _padded(self.lists_in(block))
-        graph = Graph(self.levels, base, _padded(self.upper), self.entry if len(base) else -1)
+            base[part] = padded(self.lists_in(block))
+        graph = Graph(self.levels, base, padded(self.upper), self.entry if len(base) else -1)
         graph.check()
         return graph
-
-
-def counted(links: Links) -> Words:
-    """Padded links as hnswlib's lists."""
-    return np.column_stack([link_counts(links).astype(np.int32), links.clip(min=0)])
-
-
-def _padded(lists: Words) -> Links:
-    counts, slots = lists[:, 0].astype(np.uint16), lists[:, 1:]
-    require(counts.max(initial=0) <= slots.shape[1], "a row counts more links than it has room for")
-    used = used_slots(counts, slots.shape[1])
-    require(not (used & (slots < 0)).any(), "a link points outside its rows")
-    return slots | (used.view(np.int8) - 1)
