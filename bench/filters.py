@@ -196,7 +196,7 @@ class Contest:
     def augmented(self, name, host):
         path = self.keep / f"{name}.sid"
         if not path.exists():
-            sid_index.augment(host, recall=RECALL, engine="graph").save(path)
+            sid_index.augment(host, recall=RECALL).save(path)
         return sid_index.load(path)
 
     @cached_property
