@@ -335,7 +335,7 @@ def main(options, keep):
     for kind, each in ratios.items():
         print(
             f"{kind}: {np.exp(np.log(each).mean()):.1f} times as fast (geometric mean), at least "
-            f"{min(each):.2f}; recall {np.mean(recalls[kind]):.3f}, at least {min(recalls[kind]):.3f}"
+            f"{min(each):.2f}; recall at least {min(recalls[kind]):.3f}"
         )
 
 

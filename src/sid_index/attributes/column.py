@@ -6,7 +6,7 @@ A change copies only that list. When it outgrows twice the root of the entries, 
 import math
 import sys
 from bisect import bisect_left
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -28,7 +28,7 @@ from sid_index.attributes.keys import (
 )
 from sid_index.attributes.values import Values, spans
 from sid_index.kernels.structs import Struct
-from sid_index.search.row_tests import COLUMN, HINT_BITS, MISSING
+from sid_index.search.row_tests import COLUMN, MERGED, MISSING, hints_of
 
 _LEAST_RECENT = 64
 
@@ -41,6 +41,9 @@ class Entries:
     keys: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
     words: tuple[str, ...] = ()
 
+    def __reduce__(self) -> Any:
+        return type(self), (self.rows, self.keys, self.words)
+
     @cached_property
     def by_row(self) -> tuple[NDArray[np.int64] | None, Keys]:
         """Where each row's keys start, or None if no row has several, and those keys."""
@@ -51,6 +54,19 @@ class Entries:
         keys = np.full(len(counts), MISSING)
         keys[self.rows] = self.keys
         return None, keys
+
+    @cached_property
+    def struct(self) -> Struct:
+        """For entries that are sorted by key."""
+        starts, keys = self.by_row
+        return MERGED(
+            entries=len(self.keys),
+            sorted_keys=self.keys,
+            sorted_rows=self.rows,
+            row_count=len(keys) if starts is None else len(starts) - 1,
+            starts=starts,
+            keys=keys,
+        )
 
     @cached_property
     def word_places(self) -> dict[str, int]:
@@ -65,32 +81,24 @@ class Column:
     recent: Entries = field(default_factory=Entries)  # by row; they replace that row's merged ones
 
     def __reduce__(self) -> Any:
-        return type(self), tuple(getattr(self, each.name) for each in fields(self))
+        return type(self), (self.form, self.has_lists, self.merged, self.recent)
 
     @cached_property
     def struct(self) -> Struct:
-        merged, recent = self.merged, self.recent
-        starts, keys = merged.by_row
-        hints = np.zeros(HINT_BITS, np.bool_)
-        hints[recent.rows & (HINT_BITS - 1)] = True
+        rows, keys = self.recent.rows, self.recent.keys
         return COLUMN(
-            entries=len(merged.keys),
-            sorted_keys=merged.keys,
-            sorted_rows=merged.rows,
-            row_count=len(keys) if starts is None else len(starts) - 1,
-            starts=starts,
-            keys=keys,
-            recent=len(recent.keys),
-            recent_rows=recent.rows,
-            recent_keys=recent.keys,
-            hints=np.packbits(hints, bitorder="little"),
+            merged=self.merged.struct,
+            recent=len(rows),
+            recent_rows=rows,
+            recent_keys=keys,
+            hints=hints_of(rows),
         )
 
     @property
     def nbytes(self) -> int:
-        arrays = [each for each in self.struct.values.values() if isinstance(each, np.ndarray)]
+        parts = *self.merged.struct.values.values(), self.recent.rows, self.recent.keys
         words = self.merged.words + self.recent.words
-        return sum(array.nbytes for array in arrays) + sum(map(sys.getsizeof, words))
+        return sum(getattr(part, "nbytes", 0) for part in parts) + sum(map(sys.getsizeof, words))
 
     def key_of_word(self, word: str) -> int | None:
         words = self.merged.words

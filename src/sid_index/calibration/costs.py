@@ -39,4 +39,4 @@ def code_scan_cost(graph: Graph, count: float, k: int) -> float:
     """Listing `count` scattered rows, ranking them by the walk's codes, and scoring the first."""
     rotation = graph.coder.for_queries.size / 60
     scored = gather_cost(graph.vectors, 15 + 2 * k)
-    return 1500 + rotation + scored + count * (2 + graph.coder.width / 40)
+    return 1500 + rotation + scored + count * (1.2 + graph.coder.width / 80)

@@ -7,29 +7,30 @@ function. So an answer is the same alone, in a batch, after a load, and whatever
 import math
 import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from sid_index.calibration import costs
 from sid_index.calibration.levels import Request
 from sid_index.checks import check_finite
-from sid_index.core.planning import EXACT, SCANNED, Plan, live_scope
+from sid_index.core.planning import SCANNED, live_scope
 from sid_index.core.searching import Exact, Searcher
 from sid_index.core.state import State
+from sid_index.filters.exact import live_rows, search_exactly
 from sid_index.filters.filtering import Selection, allowed_rows
 from sid_index.kernels.threads import for_chunks
 from sid_index.search.conditions import EVERYTHING, Condition, InRows, Mask, all_of
-from sid_index.search.row_tests import RowList
-from sid_index.search.scan import Found, Scanner
-from sid_index.search.subset_scan import scan_rows, subset_scan
+from sid_index.search.row_tests import ALL_LIVE
+from sid_index.search.scan import Found
+from sid_index.search.subset_scan import scan_rows, scan_rule
 from sid_index.search.vectors import Floats
-from sid_index.search.walk import NO_EXTRAS, NOTES, REASON, Walked, walk
+from sid_index.search.walk import NO_EXTRAS, NOTES, ONE_CALL, REASON, Walked, walk
 
 _INT64, _FLOAT32 = np.dtype(np.int64), np.dtype(np.float32)
-_MOST_PLANS = 256
+_MOST_PLANS = 512
 _WORTH_A_WALK = 1.5  # times the cost of an unfiltered one, for what those that give up will waste
 _CALLS_PER_RESULT = 10  # of a Python filter that passes every row
-_WORTH_A_SCANNER = 50_000  # nanoseconds of scoring
 _CHUNK_COST = 1_000_000  # nanoseconds of work that a thread takes at a time
 
 
@@ -37,22 +38,16 @@ def filtered(
     searcher: Searcher, state: State, queries: Floats, k: int, recall: float | None, only: Selection
 ) -> Found:
     """Labels and costs (m, k) among the live rows that pass, under the live check."""
-    check, plan = searcher.check, state.plans.get((k, recall, FilteredPlan))
-    if plan is None or plan.levels is not check.levels:
-        if len(state.plans) > _MOST_PLANS:
-            state.plans.clear()
-        plan = state.plans[k, recall, FilteredPlan] = FilteredPlan(searcher, state, k, recall)
-    stream, tests = check.filtered, only.tests(state)
+    plan, tests = _plan_for(searcher, state, k, recall), only.tests(state)
+    stream = searcher.check.filtered
     if len(queries) == 1 and stream.seen + 1 < stream.due and queries.flags.writeable:
-        rows, least = plan.find(state, tests, queries)
+        rows, least = plan.find(searcher, state, tests, queries)
         stream.seen += 1
     else:
-        rows, least, _, _ = plan.run_checked(state, tests, queries)
+        rows, least, _, _ = _checked(plan, searcher, state, tests, queries)
     if rows.size and rows.item(-1) >= 0:  # all queries run short together
         return state.labels.take(rows), least
-    labels = np.full(rows.shape, -1)
-    labels[rows >= 0] = state.labels[rows[rows >= 0]]
-    return labels, least
+    return np.where(rows < 0, -1, state.labels.take(rows) if len(state.labels) else -1), least
 
 
 def inspection(
@@ -63,128 +58,138 @@ def inspection(
         return None, None
 
     def search(queries: Floats, k: int) -> Walked:
-        return FilteredPlan(searcher, state, k, recall).run(state, only.tests(state), queries)
+        plan = _plan_for(searcher, state, k, recall)
+        return plan.run(searcher, state, only.tests(state), queries)
 
     return allowed_rows(state, only), search
 
 
-class FilteredPlan:
-    """For one state, k and recall, under any filter. The state keeps it, so it keeps no state.
+def _plan_for(searcher: Searcher, state: State, k: int, recall: float | None) -> "_Plan":
+    """A plan lasts as long as the table, so a write costs no planning."""
+    kept = state.plans if state.table is None or state.live_count <= k else state.table.rules
+    plan: _Plan | None = kept.get((k, recall, _Plan))
+    if plan is None or plan.levels is not searcher.check.levels:
+        if len(kept) > _MOST_PLANS:
+            kept.clear()
+        plan = kept[k, recall, _Plan] = _Plan(searcher, state, k, recall)
+    return plan
 
-    A filter is a list of conditions, of which only the last may be costly.
+
+def _checked(
+    plan: "_Plan", searcher: Searcher, state: State, tests: list[Condition], queries: Floats
+) -> Walked:
+    def resolve() -> Exact:
+        return Exact.among(state, live_rows(state, all_of(tests)))
+
+    started, check, request = time.thread_time(), searcher.check, plan.request
+    walked = plan.run(searcher, state, tests, queries)
+    check.filtered.seen += len(queries)
+    searcher.scans += walked.gave_up
+    if check.filtered.seen >= check.filtered.due:
+        unusual = searcher.plan(state, request.k, request.recall, conditional=True).unusual(walked)
+        check.submit(request, queries, walked.costs, unusual, resolve, started)
+    return walked
+
+
+class _Plan:
+    """For one k and recall, under any filter: some conditions, of which the last may be costly.
+
+    It keeps no state, since that would hold on to the slots of removed rows.
     """
 
     def __init__(self, searcher: Searcher, state: State, k: int, recall: float | None) -> None:
-        self.levels = searcher.check.levels
+        self.levels, self._k = searcher.check.levels, k
         self.request = Request(k, recall or state.settings.recall, True)
-        self._searcher, self._k = searcher, k
         wanted = max(self.levels.recalls(self.request))
-        graph = self._graph = state.graph if wanted < 1 else None
-        by_product = state.settings.metric != "l2"
-        self._scan = subset_scan(state.vectors, by_product, state.live, k, graph, wanted)
-        self._live = 0 if state.live is None else state.live.ctypes.data
-        self._most_scored, self._least_walked = 0, math.inf
-        if graph is not None:
-            walks = self._walks(state)
-            self._rule, self._scope = walks.rule, live_scope(state, labelled=False)
-            self._most_scored = int(
-                costs.code_scan_cost(graph, 0, k) / costs.gather_cost(state.vectors, 1)
-            )
-            self._least_walked = _WORTH_A_WALK * costs.walk_cost(graph, walks.work)
+        self._is_exact = state.graph is None or wanted >= 1
+        if state.graph is None or self._is_exact:
+            return
+        walks = searcher.plan(state, k, recall, conditional=True)
+        self._stop_rule: Any = walks.rule
+        self._scan_rule = scan_rule(k, state.settings.metric != "l2", wanted)
+        self._fixed_cost = costs.code_scan_cost(state.graph, 0, k)
+        self._row_cost = costs.code_scan_cost(state.graph, 1, k) - self._fixed_cost
+        self._most_scored = int(self._fixed_cost / costs.gather_cost(state.vectors, 1))
+        self._least_walked = _WORTH_A_WALK * costs.walk_cost(state.graph, walks.work)
 
-    def find(self, state: State, tests: list[Condition], query: Floats) -> Found:
+    def find(
+        self, searcher: Searcher, state: State, tests: list[Condition], query: Floats
+    ) -> Found:
         """What `run` finds for a lone query, with less ado."""
-        if self._graph is None:
-            self._searcher.scans += 1
-            return self._search_exactly(state, all_of(tests), query)
+        if self._is_exact:
+            searcher.scans += 1
+            return search_exactly(state, all_of(tests), query, self._k)
         listed, late = _split(tests)
         best, least = np.empty((1, self._k), _INT64), np.empty((1, self._k), _FLOAT32)
-        if affordable := self._affordable(state, listed, late):
-            condition = all_of(tests)
-            structs = self._rule.address, self._scope.address, NO_EXTRAS.address  # type: ignore[union-attr]
+        if affordable := self._affordable(state, listed):
+            condition, scope = all_of(tests) if late.is_costly else listed, live_scope(state, False)
+            structs = self._stop_rule.address, scope.address, NO_EXTRAS.address
             gave_up = walk(*structs, affordable, condition.program, query, best, least)
             condition.raise_failure()
             if not gave_up:
                 return best, least
-        self._searcher.scans += 1
-        rows, most_scored = listed.rows(len(state.labels)), self._most_scored * (not late.is_costly)
-        if not scan_rows(self._scan.address, most_scored, rows, late.program, query, best, least):
+        searcher.scans += 1
+        if not scan_rows(*self._among(state, listed, late, late.is_costly), query, best, least):
             check_finite(query, "the queries")
         late.raise_failure()
         return best, least
 
-    def run_checked(self, state: State, tests: list[Condition], queries: Floats) -> Walked:
-        def resolve() -> Exact:
-            return Exact.among(state, _live_rows(state, all_of(tests)))
-
-        started, check = time.thread_time(), self._searcher.check
-        walked = self.run(state, tests, queries)
-        check.filtered.seen += len(queries)
-        self._searcher.scans += walked.gave_up
-        if check.filtered.seen >= check.filtered.due:
-            unusual = self._walks(state).unusual(walked)
-            check.submit(self.request, queries, walked.costs, unusual, resolve, started)
-        return walked
-
-    def run(self, state: State, tests: list[Condition], queries: Floats) -> Walked:
+    def run(
+        self, searcher: Searcher, state: State, tests: list[Condition], queries: Floats
+    ) -> Walked:
         queries = queries if queries.flags.writeable else queries.copy()  # spares a compilation
-        if self._graph is None:
-            return _as_scanned(self._search_exactly(state, all_of(tests), queries))
-        count, (listed, late) = len(state.labels), _split(tests)
-        affordable, most_scored = self._affordable(state, listed, late), self._most_scored
-        if late.is_costly:
-            most_scored, calls = 0, len(queries) * self._k * _CALLS_PER_RESULT
-            if len(queries) > 1 and calls >= count * late.share(count):  # so ask about all at once
-                listed, late = InRows(np.sort(all_of(tests).rows(count))), EVERYTHING
-                tests = [listed]
+        if self._is_exact:
+            return _as_scanned(search_exactly(state, all_of(tests), queries, self._k))
+        count, condition, (listed, late) = len(state.labels), all_of(tests), _split(tests)
+        affordable, is_costly = self._affordable(state, listed), late.is_costly
+        calls = len(queries) * self._k * _CALLS_PER_RESULT
+        if is_costly and len(queries) > 1 and calls >= count * late.share(count):
+            condition = listed = InRows(np.sort(condition.rows(count)))  # one call for each row
+            late = EVERYTHING
 
         def scan(queries: Floats) -> Found:
-            return self._scan_rows(listed.rows(count), most_scored, late, queries)
+            among, shape = self._among(state, listed, late, is_costly), (len(queries), self._k)
+            best, least = np.empty(shape, _INT64), np.empty(shape, _FLOAT32)
 
-        if not affordable:
-            return _as_scanned(scan(queries))
-        condition = all_of(tests)
-        walked = self._walks(state).run_among(queries, condition.program, affordable, scan)
+            def work(start: int, stop: int) -> None:
+                if not scan_rows(*among, queries[start:stop], best[start:stop], least[start:stop]):
+                    check_finite(queries, "the queries")
+
+            cost = self._fixed_cost + self._row_cost * len(among[-2])
+            for_chunks(work, len(queries), max(math.ceil(_CHUNK_COST / cost), ONE_CALL))
+            return best, least
+
+        if affordable:
+            walks = searcher.plan(state, self._k, self.request.recall, conditional=True)
+            walked = walks.run_among(queries, condition.program, affordable, scan)
+        else:
+            walked = _as_scanned(scan(queries))
         condition.raise_failure()
         return walked
 
-    def _walks(self, state: State) -> Plan:
-        return self._searcher.plan(state, self._k, self.request.recall, conditional=True)
-
-    def _affordable(self, state: State, listed: Condition, late: Condition) -> int:
+    def _affordable(self, state: State, listed: Condition) -> int:
         """The estimates that cost a walk as much as a scan costs; 0 if none should be tried."""
-        assert self._graph is not None
+        assert state.graph is not None
         count = len(state.labels)
-        cost = costs.code_scan_cost(self._graph, count * listed.share(count, self._live), self._k)
+        cost = self._fixed_cost + self._row_cost * count * listed.share(count, state.live)
+        if cost < self._least_walked:
+            return 0
+        return int(costs.affordable_estimates(state.graph, cost))
+
+    def _among(
+        self, state: State, listed: Condition, late: Condition, is_costly: bool
+    ) -> tuple[Any, ...]:
+        """The first arguments of `scan_rows`. Nobody knows how many rows a function passes."""
+        assert state.graph is not None
         return (
-            0 if cost < self._least_walked else int(costs.affordable_estimates(self._graph, cost))
+            self._scan_rule.address,
+            state.vectors.struct.address,
+            state.graph.struct.address,
+            ALL_LIVE if state.live is None else state.live,
+            0 if is_costly else self._most_scored,
+            listed.rows(len(state.labels)),
+            late.program,
         )
-
-    def _scan_rows(
-        self, rows: RowList, most_scored: int, late: Condition, queries: Floats
-    ) -> Found:
-        shape = len(queries), self._k
-        best, least = np.empty(shape, _INT64), np.empty(shape, _FLOAT32)
-        among = self._scan.address, most_scored, rows, late.program
-
-        def work(start: int, stop: int) -> None:
-            if not scan_rows(*among, queries[start:stop], best[start:stop], least[start:stop]):
-                check_finite(queries, "the queries")
-
-        cost = 1 if self._graph is None else costs.code_scan_cost(self._graph, len(rows), self._k)
-        for_chunks(work, len(queries), max(math.ceil(_CHUNK_COST / cost), 16))
-        late.raise_failure()
-        return best, least
-
-    def _search_exactly(self, state: State, condition: Condition, queries: Floats) -> Found:
-        if len(queries) == 1 and (found := _sifted(state, condition, queries, self._k)):
-            return found
-        rows, by_product = _live_rows(state, condition), state.settings.metric != "l2"
-        cost = len(queries) * costs.gather_cost(state.vectors, len(rows))
-        if len(queries) == 1 or cost < _WORTH_A_SCANNER:
-            return self._scan_rows(rows, 0, EVERYTHING, queries)
-        check_finite(queries, "the queries")
-        return Scanner(state.vectors, rows, by_product).search(queries, self._k)
 
 
 def _split(tests: list[Condition]) -> tuple[Condition, Condition]:
@@ -192,26 +197,6 @@ def _split(tests: list[Condition]) -> tuple[Condition, Condition]:
     if tests[-1].is_costly:
         return all_of(tests[:-1]), tests[-1]
     return all_of(tests), EVERYTHING
-
-
-def _sifted(state: State, condition: Condition, query: Floats, k: int) -> Found | None:
-    """Exact rows and costs from an unfiltered scan, if so many rows pass that this is quicker."""
-    count = len(state.labels)
-    share = condition.share(count)
-    depth = math.ceil((k + 3 * math.sqrt(k)) / max(share, 1e-9))
-    picking = costs.gather_cost(state.vectors, share * count)
-    picking += condition.is_costly * count * costs.PYTHON_CALL
-    sifting = costs.scan_cost(count, state.vectors.dim, depth) + costs.NUMPY_STEPS
-    if depth > state.live_count or picking < sifting:
-        return None
-    rows, least, *_ = Plan(state, depth, EXACT).run(query)
-    first = np.flatnonzero(condition.admits(rows[0]))[:k]
-    return (rows.take(first, 1), least.take(first, 1)) if len(first) == k else None
-
-
-def _live_rows(state: State, condition: Condition) -> RowList:
-    rows = condition.rows(len(state.labels))
-    return rows if state.live is None else rows[state.live[rows]]
 
 
 def _as_scanned(found: Found) -> Walked:

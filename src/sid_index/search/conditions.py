@@ -59,9 +59,10 @@ class Condition(ABC):
     def admits(self, rows: NDArray[Any]) -> Mask:
         return np.isin(rows, self.among(rows.astype(np.int32)))
 
-    def share(self, count: int, mask_address: int = 0) -> float:
+    def share(self, count: int, live: Mask | None = None) -> float:
         """A rough share of the rows that pass, which depends only on which rows those are."""
-        share: float = row_tests.sampled_share(self.program, count, mask_address)
+        live = row_tests.ALL_LIVE if live is None else live
+        share: float = row_tests.sampled_share(self.program, count, live)
         if self.failures:
             self.raise_failure()
         return share
@@ -99,6 +100,9 @@ class InColumn(Test):
     def rows(self, count: int) -> RowList:
         rows: RowList = row_tests.matching_entries(self.program)
         return _distinct(rows) if self._may_repeat else rows
+
+    def among(self, rows: RowList) -> RowList:
+        return row_tests.matching_among(self.program, rows)  # type: ignore[no-any-return]
 
 
 class InMask(Test):

@@ -37,6 +37,7 @@ ACCEPT, REJECT = -1, -2
 HEADER_WORDS = 2
 IN_COLUMN, IN_MASK, IN_LIST, IN_BITMAP, IN_RANGE, CALL, CALL_UNSIGNED, _FAILED = range(8)
 MISSING = -(1 << 63)  # the key of a row without a value; no interval holds it
+ALL_LIVE = np.empty(0, np.bool_)  # stands for a mask of the live rows
 HINT_BITS = 1 << 16
 
 # By kind: `data` is a column, a mask, ascending rows, a bitmap, the least label or a function, and
@@ -56,14 +57,19 @@ _test_at = _TEST.view
 _TEST_WORDS = _TEST.size // 8
 
 # Entries sorted by key, the same by row, and the entries of the rows that have changed since.
-COLUMN = StructType(
-    "Column",
+MERGED = StructType(
+    "Merged",
     entries=INT,
     sorted_keys=INT64S,
     sorted_rows=INT32S,
     row_count=INT,
     starts=INT64S,  # where each row's keys start; unset if each has one
     keys=INT64S,
+)
+_merged_at = MERGED.view
+COLUMN = StructType(
+    "Column",
+    merged=INT,
     recent=INT,
     recent_rows=INT32S,
     recent_keys=INT64S,
@@ -71,6 +77,7 @@ COLUMN = StructType(
 )
 _column_at = COLUMN.view
 
+_LOOKAHEAD = 32  # rows whose keys are on their way from memory
 _SAMPLES, _ENOUGH_PASSED = 256, 24
 _GOLDEN = round((math.sqrt(5) - 1) / 2 * (1 << 32))  # its multiples spread evenly, with no period
 
@@ -109,7 +116,7 @@ def _holds(test: Record, intervals: Pointer, row: int) -> bool:
     if test.kind == IN_MASK:
         return _bytes_at(test.data)[row] != 0
     if test.kind == IN_LIST:
-        return place_in(recast(_bytes_at(test.data), np.int32), test.size, row) >= 0
+        return _place_in(recast(_bytes_at(test.data), np.int32), test.size, row) >= 0
     if is_set(test.live) and not test.live[row]:
         return False
     label = test.labels[row] if is_set(test.labels) else row
@@ -144,27 +151,42 @@ def _has_key(column: Record, row: int, intervals: Pointer, size: int) -> bool:
                 return True
             at += 1
         return False
-    if row >= column.row_count:
+    merged = _merged_at(column.merged)
+    if row >= merged.row_count:
         return False
-    if not is_set(column.starts):
-        return _is_within(column.keys[row], intervals, size)
-    at = column.starts[row]
-    while at < column.starts[row + 1] and not _is_within(column.keys[at], intervals, size):
+    if not is_set(merged.starts):
+        return _is_within(merged.keys[row], intervals, size)
+    at = merged.starts[row]
+    while at < merged.starts[row + 1] and not _is_within(merged.keys[at], intervals, size):
         at += 1
-    return at < column.starts[row + 1]
+    return at < merged.starts[row + 1]
 
 
 @inline
 def _recent_place(column: Record, row: int) -> int:
     """The first of the row's recent entries, or -1."""
-    bit = row & (HINT_BITS - 1)
-    if column.recent == 0 or column.hints[bit >> 3] >> (bit & 7) & 1 == 0:
+    if not _is_hinted(column.hints, row):
         return -1
-    return place_in(column.recent_rows, column.recent, row)
+    return _place_in(column.recent_rows, column.recent, row)
 
 
 @inline
-def place_in(rows: Pointer, count: int, row: int) -> int:
+def _is_hinted(hints: Pointer, row: int) -> bool:
+    return hints[(row & (HINT_BITS - 1)) >> 3] >> (row & 7) & 1 != 0
+
+
+@kernel
+def hints_of(recent_rows: RowList) -> NDArray[np.uint8]:
+    hints = np.empty(HINT_BITS // 8, np.uint8)
+    for at in range(len(hints)):
+        hints[at] = 0
+    for row in recent_rows:
+        hints[(row & (HINT_BITS - 1)) >> 3] |= 1 << (row & 7)
+    return hints
+
+
+@inline
+def _place_in(rows: Pointer, count: int, row: int) -> int:
     at = _count_below(rows, count, 1, row)
     return at if at < count and rows[at] == row else -1
 
@@ -192,14 +214,13 @@ def sampled_row(step: int, count: int) -> int:
 
 
 @kernel
-def sampled_share(program: Program, count: int, mask_address: int) -> float:
-    """The share that pass, and are in the mask if there is one, among a fixed sample of rows."""
-    mask = _bytes_at(mask_address)
+def sampled_share(program: Program, count: int, live: NDArray[np.bool_]) -> float:
+    """The share that pass and are live, among a fixed sample of the rows."""
     held, passed, tested = lock_if_needed(start_of(program)), 0, 0
     while tested < min(_SAMPLES, count) and passed < _ENOUGH_PASSED:
         tested += 1
         row = sampled_row(tested, count)
-        passed += passes(start_of(program), row) and (not is_set(mask) or mask[row] != 0)
+        passed += passes(start_of(program), row) and (len(live) == 0 or live[row])
     unlock(held)
     return passed / max(tested, 1)
 
@@ -209,20 +230,30 @@ def passing_among(program: Program, rows: RowList) -> RowList:
     kept, found = np.empty(len(rows), np.int32), 0
     held = lock_if_needed(start_of(program))
     for at in range(len(rows)):
-        _prefetch_keys(start_of(program), np.int64(rows[min(at + 24, len(rows) - 1)]))
         kept[found] = rows[at]
         found += passes(start_of(program), rows[at])
     unlock(held)
     return kept[:found]
 
 
-@inline
-def _prefetch_keys(program: Pointer, row: int) -> None:
-    if program[0] >= 0:
-        test = _test_at(address_of(ahead(program, program[0])))
-        if test.kind == IN_COLUMN:
-            column = _column_at(test.data)
-            prefetch(ahead(column.starts if is_set(column.starts) else column.keys, row))
+@kernel
+def matching_among(program: Program, rows: RowList) -> RowList:
+    """The same for a lone test of a column, in a fraction of the time."""
+    test, intervals = _lone_test(start_of(program))
+    column, given, size = _column_at(test.data), start_of(rows), test.size
+    merged = _merged_at(column.merged)
+    keys, hints, least, most = merged.keys, column.hints, intervals[0], intervals[1]
+    plain_rows = merged.row_count if size == 1 and not is_set(merged.starts) else 0
+    kept, found = np.empty(len(rows), np.int32), 0
+    out = start_of(kept)
+    for at in range(len(rows)):
+        prefetch(ahead(keys, given[min(at + _LOOKAHEAD, len(rows) - 1)]))
+        out[found] = row = np.int64(given[at])
+        if row < plain_rows and not _is_hinted(hints, row):
+            found += (least <= keys[row]) & (keys[row] <= most)
+        else:
+            found += _has_key(column, row, intervals, size)
+    return kept[:found]
 
 
 @kernel
@@ -238,11 +269,14 @@ def matching_entries(program: Program) -> RowList:
     test, intervals = _lone_test(start_of(program))
     column = _column_at(test.data)
     rows, found = np.empty(_count_entries(column, intervals, test.size), np.int32), 0
+    out, listed, hints = start_of(rows), _merged_at(column.merged).sorted_rows, column.hints
     for interval in range(test.size):
         start, stop = _span(column, ahead(intervals, 2 * interval))
         for at in range(start, stop):
-            rows[found] = column.sorted_rows[at]
-            found += _recent_place(column, np.int64(column.sorted_rows[at])) < 0
+            out[found] = row = np.int64(listed[at])
+            found += 1
+            if _is_hinted(hints, row):
+                found -= _recent_place(column, row) >= 0
     for at in range(column.recent):
         rows[found] = column.recent_rows[at]
         found += _is_within(column.recent_keys[at], intervals, test.size)
@@ -266,7 +300,8 @@ def _count_entries(column: Record, intervals: Pointer, size: int) -> int:
 
 @inline
 def _span(column: Record, interval: Pointer) -> tuple[int, int]:
-    keys, count, most = column.sorted_keys, column.entries, interval[1]
+    merged = _merged_at(column.merged)
+    keys, count, most = merged.sorted_keys, merged.entries, interval[1]
     stop = count if most == ~MISSING else _count_below(keys, count, 1, most + 1)
     return _count_below(keys, stop, 1, interval[0]), stop
 

@@ -6,6 +6,7 @@ nothing about it: where codes cannot tell rows apart, good ones keep turning up,
 """
 
 import math
+from functools import lru_cache
 from statistics import NormalDist
 from typing import Any
 
@@ -16,14 +17,11 @@ from sid_index.checks import MAX_VALUE
 from sid_index.kernels.compiler import inline, kernel
 from sid_index.kernels.distances import exact_cost
 from sid_index.kernels.memory import (
-    BYTES,
     FLOAT,
     INT,
-    INT32S,
     Pointer,
     address_of,
     ahead,
-    is_set,
     keep_until_here,
     prefetch_bytes,
     recast,
@@ -42,7 +40,7 @@ from sid_index.search.estimates import (
     probe_at,
     scratch_floats,
 )
-from sid_index.search.graph import Graph, graph_at
+from sid_index.search.graph import graph_at
 from sid_index.search.heaps import heapify, replace_worst, unpack
 from sid_index.search.keys import NO_KEY, key_cost, key_row, make_key
 from sid_index.search.panels import peak_of
@@ -51,13 +49,11 @@ from sid_index.search.row_tests import (
     RowList,
     lock_if_needed,
     passes,
-    place_in,
     sampled_row,
     unlock,
 )
 from sid_index.search.vectors import (
     Floats,
-    Vectors,
     decoded,
     prefetch_vector,
     store_at,
@@ -67,23 +63,17 @@ _LEAST_WATCHED = 10  # with fewer best rows to watch, a stretch could bring none
 _LUCK = 1 / 50  # the chance of that, as a share of the misses that the recall allows
 _BLOCK = 16  # estimates that are handled together
 _BYTES_AHEAD = 4096  # of codes or vectors, on their way from memory
-_NORMAL = NormalDist()
 _NEVER = np.float32(np.inf)
 
-_SCAN = StructType(
-    "SubsetScan",
-    vectors=INT,
-    by_product=INT,
-    live=BYTES,
+_RULE = StructType(
+    "ScanRule",
     k=INT,
-    graph=INT,  # unset for an exact scan
-    loose=INT32S,  # ascending rows whose norms are not those that the codes assume
-    loose_count=INT,
+    by_product=INT,
     watched=INT,  # the best rows among which a newcomer counts as a find
     patience=FLOAT,  # score this many times as many rows as it took to make the last find
     deviations=FLOAT,  # the margin past the k-th estimate, in standard errors
 )
-_scan_at = _SCAN.view
+_rule_at = _RULE.view
 
 # The rows not yet ranked wait in `estimates`, or else in `pool`, a heap of inverted keys.
 _RANKING = StructType("Ranking", pooled=INT, ranked=INT, left=INT, groups=INT)
@@ -92,35 +82,27 @@ _RANKING_SIZE = _RANKING.size
 _RECORD_WORDS = (_RANKING.size + PROBE.size) // 8
 
 
-def subset_scan(
-    vectors: Vectors,
-    by_product: bool,
-    live: NDArray[np.bool_] | None,
-    k: int,
-    graph: Graph | None = None,
-    recall: float = 1,
-) -> Struct:
-    """What `scan_rows` takes."""
-    rows = {"vectors": vectors.struct, "by_product": by_product, "live": live}
-    if graph is None or recall >= 1:
-        return _SCAN(**rows, k=k, watched=k)
+@lru_cache(maxsize=256)
+def scan_rule(k: int, by_product: bool, recall: float) -> Struct:
+    if recall >= 1:
+        return _RULE(k=k, by_product=by_product, watched=k)
     watched = max(k, _LEAST_WATCHED)
-    return _SCAN(
-        **rows,
+    return _RULE(
         k=k,
-        graph=graph.struct,
-        loose=np.sort(graph.loose) if len(graph.loose) else None,
-        loose_count=len(graph.loose),
+        by_product=by_product,
         watched=watched,
         patience=(_LUCK * (1 - recall)) ** (-1 / watched),
         # Two estimates err, and the size of their error is itself estimated from few rows.
-        deviations=math.sqrt(2) * (max(_NORMAL.inv_cdf(recall), 0) + 0.5),
+        deviations=math.sqrt(2) * (max(NormalDist().inv_cdf(recall), 0) + 0.5),
     )
 
 
 @kernel
 def scan_rows(
-    address: int,
+    rule_address: int,
+    vectors_address: int,
+    graph_address: int,
+    live: NDArray[np.bool_],
     most_scored: int,
     rows: RowList,
     condition: Program,
@@ -130,38 +112,44 @@ def scan_rows(
 ) -> bool:
     """Fill best and costs (m, k) from the live `rows` that pass. False if a query is not finite.
 
-    Up to `most_scored` rows are all scored. Of more, only the nearest are tested by the condition.
+    `live` is empty if all are. Without a graph, or up to `most_scored` rows, all are scored. Of
+    more, only the nearest are tested by the condition.
     """
     if not peak_of(start_of(queries), queries.size) <= MAX_VALUE:
         return False
-    scan = _scan_at(address)
-    vectors, padded = store_at(scan.vectors), -(-len(rows) // _BLOCK) * _BLOCK
-    width = coder_at(graph_at(scan.graph).coder).width if scan.graph else 0
-    scratch = scratch_floats(coder_at(graph_at(scan.graph).coder)) if scan.graph else vectors.dim
-    floats = np.empty(3 * padded + scan.watched + scratch + 2 * _BLOCK, np.float32)
-    keys = np.empty(2 * padded + scan.watched + _RECORD_WORDS + width, np.int64)
+    rule, vectors, graph = (
+        _rule_at(rule_address),
+        store_at(vectors_address),
+        graph_at(graph_address),
+    )
+    width = coder_at(graph.coder).width if graph_address else 0
+    scratch = scratch_floats(coder_at(graph.coder)) if graph_address else vectors.dim
+    padded = -(-len(rows) // _BLOCK) * _BLOCK
+    floats = np.empty(3 * padded + rule.watched + scratch + 2 * _BLOCK, np.float32)
+    keys = np.empty(2 * padded + rule.watched + _RECORD_WORDS + width, np.int64)
     estimates, minima, spare = _split(ahead(start_of(floats), padded), padded)
     pool, order, heap = _split(start_of(keys), padded)
-    ranking, probe = _open_records(ahead(heap, scan.watched))
-    held = lock_if_needed(start_of(condition))
-    coded, count, uncoded, others = _sorted_out(
-        scan, most_scored, rows, start_of(condition), recast(start_of(floats), np.int32)
-    )
+    ranking, probe = _open_records(ahead(heap, rule.watched))
+    coded = recast(start_of(floats), np.int32)
+    total = _copy_live(rows, live, coded)
+    count = _put_loose_last(graph, coded, total) if graph_address and total > most_scored else 0
+    held, uncoded = lock_if_needed(start_of(condition)), ahead(coded, count)
+    others = _keep_passing(start_of(condition), uncoded, total - count)
     padded = -(-count // _BLOCK) * _BLOCK
     source = ranking, estimates, minima, padded, coded, pool, order, start_of(condition)
     for query in range(len(queries)):
         point = ahead(start_of(queries), query * vectors.dim)
-        scoring = vectors, scan.by_product != 0, point, spare, heap, scan.watched
+        scoring = vectors, rule.by_product != 0, point, spare, heap, rule.watched
         _score_all(scoring, uncoded, others)
         if count:
-            graph = graph_at(scan.graph)
             prepare_probe(probe, coder_at(graph.coder), point, graph.form, graph.radius, spare)
             _estimate_all(probe, graph, coded, count, estimates, spare)
             ranking.pooled, ranking.ranked, ranking.left = 0, 0, count
-            ranking.groups = -(-2 * scan.watched // (3 * _BLOCK)) * _BLOCK
-            _rerank(scan, source, scoring, _typical_error(scan, probe, point, spare))
-        unpack(heap, scan.watched, spare)
-        for at in range(scan.k):
+            ranking.groups = -(-2 * rule.watched // (3 * _BLOCK)) * _BLOCK
+            error = _typical_error(graph, live, probe, scoring)
+            _rerank(rule, graph, source, scoring, error)
+        unpack(heap, rule.watched, spare)
+        for at in range(rule.k):
             best[query, at], costs[query, at] = heap[at], spare[at]
     unlock(held)
     keep_until_here((floats, keys))
@@ -176,24 +164,42 @@ def _open_records(memory: Pointer) -> tuple[Record, Record]:
 
 
 @inline
-def _sorted_out(
-    scan: Record, most_scored: int, rows: RowList, condition: Pointer, out: Pointer
-) -> tuple[Pointer, int, Pointer, int]:
-    """The live rows to rank by their codes, and those to score that pass, with their numbers."""
-    live, count = scan.live, 0
-    for row in rows:
-        out[count] = row
-        count += not is_set(live) or live[row] != 0
-    coded = 0 if count <= most_scored or not scan.graph else count
-    for at in range(coded - 1 if scan.loose_count else -1, -1, -1):
-        if place_in(scan.loose, scan.loose_count, np.int64(out[at])) >= 0:
-            coded -= 1
-            out[at], out[coded] = out[coded], out[at]
-    uncoded, others = ahead(out, coded), 0
-    for at in range(count - coded):
-        uncoded[others] = uncoded[at]
-        others += passes(condition, uncoded[at])
-    return out, coded, uncoded, others
+def _copy_live(rows: RowList, live: NDArray[np.bool_], out: Pointer) -> int:
+    given, flags, count = start_of(rows), recast(start_of(live), np.uint8), 0
+    for at in range(len(rows)):
+        out[count] = given[at]
+        count += len(live) == 0 or flags[given[at]] != 0
+    return count
+
+
+@inline
+def _put_loose_last(graph: Record, rows: Pointer, count: int) -> int:
+    """The norms of loose rows are not those that the codes assume. Returns how many are not."""
+    hints = 0
+    for at in range(graph.loose_count):
+        hints |= 1 << (graph.loose[at] & 63)
+    for at in range(count - 1 if hints else -1, -1, -1):
+        if hints >> (rows[at] & 63) & 1 and _is_loose(graph, np.int64(rows[at])):
+            count -= 1
+            rows[at], rows[count] = rows[count], rows[at]
+    return count
+
+
+@inline
+def _is_loose(graph: Record, row: int) -> bool:
+    loose, found = graph.loose, False
+    for at in range(graph.loose_count):
+        found |= loose[at] == np.int32(row)
+    return found
+
+
+@inline
+def _keep_passing(condition: Pointer, rows: Pointer, count: int) -> int:
+    kept = 0
+    for at in range(count):
+        rows[kept] = rows[at]
+        kept += passes(condition, rows[at])
+    return kept
 
 
 @inline
@@ -252,18 +258,19 @@ def _estimate_all(
 
 
 @inline
-def _typical_error(scan: Record, probe: Record, point: Pointer, spare: Pointer) -> float:
+def _typical_error(graph: Record, live: NDArray[np.bool_], probe: Record, scoring: Any) -> float:
     """The spread of estimates' errors over their roots, on rows from all over the index.
 
     The first rows of a ranking can hide it: near copies, or a tight cluster, all err alike.
     """
-    graph, vectors, rows = graph_at(scan.graph), store_at(scan.vectors), recast(spare, np.int32)
+    vectors, _, point, spare, _, _ = scoring
+    rows = recast(spare, np.int32)
     coder, estimates, buffer = coder_at(graph.coder), ahead(spare, _BLOCK), ahead(spare, 2 * _BLOCK)
     count = step = 0
     while count < _BLOCK and step < _BLOCK * _BLOCK:
         step += 1
         rows[count] = sampled_row(step, graph.count)
-        count += not is_set(scan.live) or scan.live[rows[count]] != 0
+        count += len(live) == 0 or live[rows[count]]
     if count < _BLOCK:
         return MOST
     estimate(probe, coder, graph.codes, rows, _BLOCK, estimates)
@@ -278,13 +285,12 @@ def _typical_error(scan: Record, probe: Record, point: Pointer, spare: Pointer) 
 
 
 @inline
-def _rerank(scan: Record, source: Any, scoring: Any, typical_error: float) -> None:
+def _rerank(rule: Record, graph: Record, source: Any, scoring: Any, typical_error: float) -> None:
     """Score rows by rising estimate until both rules allow a stop."""
     ranking, _, _, _, _, _, order, _ = source
     vectors, _, point, _, _, _ = scoring
-    graph = graph_at(scan.graph)
     coder, lookahead = coder_at(graph.coder), _lookahead(vectors.row_bytes)
-    scored, last_good = 0, scan.watched
+    scored, last_good = 0, rule.watched
     mean = squares = 0.0  # of the estimates' errors, by Welford's method
     while True:
         while ranking.ranked < scored + lookahead and _rank_next(source):
@@ -292,10 +298,10 @@ def _rerank(scan: Record, source: Any, scoring: Any, typical_error: float) -> No
         if scored == ranking.ranked:
             return
         estimated = key_cost(order[scored])
-        if scored >= scan.patience * last_good:
-            kth = key_cost(order[scan.k - 1])
+        if scored >= rule.patience * last_good:
+            kth = key_cost(order[rule.k - 1])
             error = max(np.sqrt(squares / scored), typical_error * np.sqrt(kth), coder.floor)
-            if estimated > kth + scan.deviations * error:
+            if estimated > kth + rule.deviations * error:
                 return
         cost, is_good = _score(scoring, key_row(order[scored]))
         scored += 1
