@@ -256,6 +256,7 @@ def test_squared_distances_of_binary_rows_are_hamming_distances(factory, mapped,
     ("factory", "name"),
     [
         ("LSH", "IndexLSH"),
+        ("IVF8,SQ0", "without codes"),
         ("IVF8,FlatDedup", "IndexIVFFlatDedup"),
         ("IVF8,FlatPanorama4", "Panorama"),
         ("IDMap,IVF8,PQ4+4", "IndexIVFPQR"),

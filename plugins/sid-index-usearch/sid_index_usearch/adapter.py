@@ -13,7 +13,7 @@ from usearch.index import Index, MetricKind, ScalarKind
 
 from sid_index.checks import check_finite, check_size
 from sid_index.hosts import originals
-from sid_index.hosts.adapter import BitCodec, Keeping, Searcher, check_metric, require
+from sid_index.hosts.adapter import BitCodec, Keeping, Searcher, build_advice, check_metric, require
 from sid_index.hosts.adding import batches, rows_for_host
 from sid_index.hosts.contents import Blueprint, Contents, Labels
 from sid_index.hosts.mapped import MappedFile, Release, streamed
@@ -40,7 +40,7 @@ def read(source: Any, metric: str | None, vectors: NDArray[Any] | None) -> Conte
     if isinstance(source, Path):
         return _read_file(MappedFile(source), _EXPANSIONS, metric, vectors)
     if source.jit:
-        raise _unsupported("a metric of your own")
+        raise _unsupported("a metric of your own", "")
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         source.save(path := Path(folder, "index"))
         expansions = {name: getattr(source, name) for name in _EXPANSIONS}
@@ -136,7 +136,7 @@ def _blueprint(stored: layout.Stored, expansions: dict[str, int], has_originals:
     kind, scalar = MetricKind(stored.metric).name, ScalarKind(stored.scalar).name
     is_binary = (kind, scalar) == ("Hamming", "B1") and stored.dim % 8 == 0
     if not is_binary and (kind not in _METRICS or scalar not in scalars.BITS or scalar == "B1"):
-        raise _unsupported(f"the metric {kind} on {stored.dim} numbers of type {scalar}")
+        raise _unsupported(f"the metric {kind} on {stored.dim} numbers of type {scalar}", kind)
     check_size(len(stored.keys), stored.dim)
     fits = 8 * stored.matrix.shape[1] == stored.dim * scalars.BITS[scalar]
     require(fits, "its vectors do not fit its dimension")
@@ -189,8 +189,7 @@ def _worst_rounding(rows: Floats, scalar: str) -> Floats:
     return rows * np.float32(1 + {"BF16": 2**-7, "F16": 2**-9}.get(scalar, 0))
 
 
-def _unsupported(what: str) -> TypeError:
-    return TypeError(
-        f"A USearch index with {what} is not supported. Pass its vectors to sid_index.build, or "
-        "for another distance use sid_index.multistep."
-    )
+def _unsupported(what: str, kind: str) -> TypeError:
+    metric = (_METRICS | {"Hamming": "hamming"}).get(kind)
+    advice = build_advice(metric) if metric else "For another distance, use sid_index.multistep."
+    return TypeError(f"A USearch index with {what} is not supported. {advice}")

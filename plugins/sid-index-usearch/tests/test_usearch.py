@@ -124,5 +124,7 @@ def test_damaged_and_unsupported_files_are_refused(tmp_path):
         (path := tmp_path / str(size)).write_bytes(whole[:size])
         with pytest.raises(ValueError, match="truncated"):
             sid_index.augment(path)
-    with pytest.raises(TypeError, match=r"Pearson.*sid_index.build"):
+    with pytest.raises(TypeError, match=r"E4M3.*build\(vectors, metric='ip'\)"):
+        sid_index.augment(host_of("ip", "e4m3"))
+    with pytest.raises(TypeError, match=r"Pearson.*multistep"):
         sid_index.augment(host_of("pearson"))

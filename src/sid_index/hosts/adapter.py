@@ -142,3 +142,12 @@ def check_metric(given: str | None, *actual: str) -> None:
             f"metric={given!r} was given, but the index uses {actual[0]!r}. Leave metric= out: "
             "only an hnswlib file needs it."
         )
+
+
+def build_advice(metric: str) -> str:
+    """The way out of a refusal: a call that keeps the host's metric, which may be "hamming"."""
+    options = {"l2": "", "hamming": ", 'BHNSW16'"}.get(metric, f", metric={metric!r}")
+    return (
+        f"Pass the original vectors to sid_index.build(vectors{options}), with ids= if you chose "
+        "the ids."
+    )

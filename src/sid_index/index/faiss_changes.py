@@ -41,7 +41,8 @@ class FaissChanges(FaissLike):
         if self._blueprint.renumbers:
             raise RuntimeError(
                 f"add_with_ids is not implemented for {self._blueprint.description}, whose ids "
-                "are row numbers. Use add, or wrap the host in faiss.IndexIDMap2."
+                "are row numbers. Use add. To choose ids, pass ids= to sid_index.build, or wrap an "
+                "empty host in faiss.IndexIDMap2."
             )
         vectors = self._encoded(x)
         self._add(vectors, as_labels(ids, len(vectors)), attributes)

@@ -12,7 +12,7 @@ from sid_index.hosts.contents import Blueprint
 from sid_index.hosts.faiss_host.coding import coding_of
 from sid_index.hosts.faiss_host.empty import deserialised, mend
 from sid_index.hosts.faiss_host.forks import fork_safe
-from sid_index.hosts.faiss_host.parts import Parts, take_apart
+from sid_index.hosts.faiss_host.parts import Parts, normalises, take_apart
 from sid_index.hosts.faiss_host.quantised import Coding
 from sid_index.hosts.faiss_host.trial import SKIP_SEARCH_TABLES
 from sid_index.hosts.normalising import unit_rows
@@ -42,10 +42,6 @@ def transformed(rows: Floats, transforms: list[Any]) -> Floats:
         else:  # FAISS's own normalisation leaves a row as it is if its squares underflow
             rows = unit_rows(rows) if normalises(transform) else transform.apply(rows)
     return rows
-
-
-def normalises(transform: Any) -> bool:
-    return getattr(transform, "norm", None) == 2
 
 
 class FloatCodec(Codec):

@@ -49,7 +49,7 @@ def _choose(store: Any) -> Coding:
 
 def _choose_scalar(store: Any, sq: Any) -> Coding:
     if is_fast_scan(store) and sq.qtype not in _SQ_BITS:
-        raise unsupported(f"{name_of(store)} of other than 4, 6 or 8 bits")
+        raise unsupported(f"{name_of(store)} of other than 4, 6 or 8 bits", store)
     is_residual = is_ivf(store) and store.by_residual
     if sq.qtype == _SQ.QT_fp16 and not is_residual:
         return Halves(store, sq)

@@ -6,7 +6,7 @@ from typing import Any
 
 import faiss
 
-from sid_index.hosts.adapter import require
+from sid_index.hosts.adapter import build_advice, require
 
 # Exact names, since subclasses such as the Panorama indexes lay out their rows differently.
 _ID_MAPS = {"IndexIDMap", "IndexIDMap2", "IndexBinaryIDMap", "IndexBinaryIDMap2"}
@@ -125,11 +125,23 @@ def quantiser_of(store: Any) -> Any:
     return getattr(store, next(names, ""), None)
 
 
-def unsupported(what: str) -> TypeError:
-    return TypeError(
-        f"FAISS's {what} is not supported. Pass the original vectors to sid_index.build, with "
-        "the default index or another on the CPU: Flat, HNSW, NSG or IVF, perhaps quantised."
-    )
+def unsupported(what: str, index: Any) -> TypeError:
+    return TypeError(f"FAISS's {what} is not supported. {advice_for(index)}")
+
+
+def advice_for(index: Any) -> str:
+    if isinstance(index, faiss.IndexBinary):
+        return build_advice("hamming")
+    if index.metric_type not in METRICS:
+        return "Use METRIC_L2 or METRIC_INNER_PRODUCT, or sid_index.multistep for another distance."
+    chain = getattr(downcast(index), "chain", None)
+    steps = [chain.at(step) for step in range(chain.size())] if chain else []
+    is_cosine = any(normalises(faiss.downcast_VectorTransform(step)) for step in steps)
+    return build_advice("cosine" if is_cosine else METRICS[index.metric_type])
+
+
+def normalises(transform: Any) -> bool:
+    return getattr(transform, "norm", None) == 2
 
 
 def _enter(layer: Any, parts: Parts) -> Any:
@@ -137,11 +149,13 @@ def _enter(layer: Any, parts: Parts) -> Any:
     name, refined = name_of(layer), parts.refine_store is not None
     if name in _STORES:
         if name.endswith("RaBitQFastScan") and not hasattr(layer, "get_block_stride"):
-            raise unsupported(f"{name} of version {faiss.__version__}")  # it has another layout
+            raise unsupported(f"{name} in its layout of version {faiss.__version__}", parts.root)
+        if hasattr(layer, "sq") and layer.sq.code_size == 0:
+            raise unsupported(f"{name} without codes", parts.root)
         return None
     if name in _GRAPHS:
         parts.graph_index = layer
-        return _plain_store(layer.storage, name)
+        return _plain_store(layer.storage, name, parts.root)
     if name == "IndexPreTransform":
         chain = [layer.chain.at(step) for step in range(layer.chain.size())]
         steps = parts.base_transforms if refined else parts.transforms
@@ -151,32 +165,26 @@ def _enter(layer: Any, parts: Parts) -> Any:
         parts.id_map = layer
         return downcast(layer.index)
     if name in _REFINERS and not refined:
-        parts.refine_store = _plain_store(layer.refine_index, name)
+        parts.refine_store = _plain_store(layer.refine_index, name, parts.root)
         return downcast(layer.base_index)
-    raise unsupported(" > ".join(map(name_of, parts.layers)))
+    raise unsupported(" > ".join(map(name_of, parts.layers)), parts.root)
 
 
-def _plain_store(index: Any, owner: str) -> Any:
+def _plain_store(index: Any, owner: str, root: Any) -> Any:
     store = downcast(index)
     if name_of(store) not in _STORES or is_ivf(store):
-        raise unsupported(f"{owner} with its rows in an {name_of(store)}")
+        raise unsupported(f"{owner} with its rows in an {name_of(store)}", root)
     return store
 
 
 def _check_agreement(parts: Parts) -> None:
     for layer in (*parts.layers, parts.best_store):
         if not layer.is_trained:
-            raise ValueError(
-                f"The {name_of(layer)} is not trained. Call its train method first, or use "
-                "sid_index.build, which trains it."
-            )
+            raise ValueError(f"The {name_of(layer)} is not trained. Call its train method first.")
         if not parts.is_binary and layer.metric_type not in METRICS:
             names = [name for name in dir(faiss) if name.startswith("METRIC_")]
             name = next((n for n in names if getattr(faiss, n) == layer.metric_type), "unknown")
-            raise ValueError(
-                f"The index's metric ({name}) is not supported. Use METRIC_L2 or "
-                "METRIC_INNER_PRODUCT, or sid_index.multistep for a distance of your own."
-            )
+            raise ValueError(f"The index's metric ({name}) is not supported. {advice_for(layer)}")
     counts = [layer.ntotal for layer in (*parts.layers, parts.best_store)]
     if len(set(counts)) > 1:
         raise ValueError(

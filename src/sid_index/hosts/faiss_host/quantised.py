@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from sid_index.checks import check_finite
 from sid_index.hosts.adapter import packed_bits, require, unpacked_bits
-from sid_index.hosts.faiss_host.parts import is_ivf, name_of
+from sid_index.hosts.faiss_host.parts import advice_for, is_ivf, name_of
 from sid_index.hosts.faiss_host.stores import Cells, Codes
 from sid_index.kernels.memory import aligned
 from sid_index.search.vectors import Floats, Vectors, block_slices
@@ -75,7 +75,7 @@ class Quantised(Coding):
         if store.nlist * store.d > _MAX_CENTROID_VALUES:
             raise ValueError(
                 f"An IVF index with {store.nlist:,} lists is not supported: its centroids would "
-                "take over 4 GiB. Pass the original vectors to sid_index.build."
+                f"take over 4 GiB. {advice_for(store)}"
             )
         if not self.is_residual:
             return np.zeros((store.nlist, store.d), np.float32)

@@ -13,10 +13,10 @@ from sid_index.hosts.adapter import check_metric, require
 from sid_index.hosts.contents import Blueprint, Contents, Labels
 from sid_index.hosts.faiss_host import hnsw, nsg
 from sid_index.hosts.faiss_host.buffers import view
-from sid_index.hosts.faiss_host.codecs import FloatCodec, normalises, transformed
+from sid_index.hosts.faiss_host.codecs import FloatCodec, transformed
 from sid_index.hosts.faiss_host.coding import coding_of
 from sid_index.hosts.faiss_host.empty import serialised_empty
-from sid_index.hosts.faiss_host.parts import Parts, is_ivf, name_of, take_apart
+from sid_index.hosts.faiss_host.parts import Parts, is_ivf, name_of, normalises, take_apart
 from sid_index.hosts.faiss_host.stores import check_store, code_blocks, list_ids
 from sid_index.hosts.faiss_host.tuning import read_tuning
 from sid_index.hosts.mapped import Release

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.hosts import originals
-from sid_index.hosts.adapter import Codec
+from sid_index.hosts.adapter import Codec, build_advice
 from sid_index.hosts.contents import Arrays, Blueprint, Contents, Labels
 from sid_index.hosts.faiss_host import adapter as faiss_adapter
 from sid_index.hosts.faiss_host.buffers import view
@@ -151,7 +151,7 @@ def _check_one_space(shards: list[Blueprint]) -> None:
     if not all(np.array_equal(image, images[0]) for image in images):
         raise ValueError(
             "The shards transform their vectors differently, so their distances cannot be "
-            "compared. Pass the original vectors to sid_index.build."
+            f"compared. {build_advice(shards[0].distance)}"
         )
 
 

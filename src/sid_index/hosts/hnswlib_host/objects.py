@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from sid_index.hosts.adapter import build_advice
 from sid_index.hosts.adding import batches
 from sid_index.hosts.contents import Contents
 from sid_index.hosts.graphs import Graph, counted
@@ -36,7 +37,7 @@ def index_records(host: Any) -> Records:
     if "persist_dirty" in dir(host):
         raise TypeError(
             "This index is from chroma-hnswlib, a fork that is not supported. "
-            "Pass its vectors to sid_index.build."
+            + build_advice(space_of(host))
         )
     state = host.__getstate__()[0]
     if not state["index_inited"]:
