@@ -19,7 +19,7 @@ from sid_index.core.searching import Exact, Searcher
 from sid_index.core.state import State
 from sid_index.filters.exact import live_rows, search_exactly
 from sid_index.filters.filtering import Selection, allowed_rows
-from sid_index.kernels.threads import for_chunks
+from sid_index.kernels.threads import for_chunks, thread_count
 from sid_index.search.conditions import EVERYTHING, Condition, InRows, Mask, all_of
 from sid_index.search.row_tests import ALL_LIVE
 from sid_index.search.scan import Found
@@ -31,7 +31,7 @@ _INT64, _FLOAT32 = np.dtype(np.int64), np.dtype(np.float32)
 _MOST_PLANS = 512
 _WORTH_A_WALK = 1.5  # times the cost of an unfiltered one, for what those that give up will waste
 _CALLS_PER_RESULT = 10  # of a Python filter that passes every row
-_CHUNK_COST = 1_000_000  # nanoseconds of work that a thread takes at a time
+_MOST_AT_ONCE = 256  # queries that share one copy of the codes
 
 
 def filtered(
@@ -155,8 +155,8 @@ class _Plan:
                 if not scan_rows(*among, queries[start:stop], best[start:stop], least[start:stop]):
                     check_finite(queries, "the queries")
 
-            cost = self._fixed_cost + self._row_cost * len(among[-2])
-            for_chunks(work, len(queries), max(math.ceil(_CHUNK_COST / cost), ONE_CALL))
+            share = math.ceil(len(queries) / thread_count())
+            for_chunks(work, len(queries), min(max(share, ONE_CALL), _MOST_AT_ONCE))
             return best, least
 
         if affordable:

@@ -15,6 +15,7 @@ from sid_index.search.row_tests import ACCEPT, REJECT, Program, RowList
 Mask = NDArray[np.bool_]
 
 _DENSE = 1 / 32  # the share of rows from which a bit for each takes less room than a list
+_WORTH_BITS = 1 / 512  # and from which such bits are quicker than a sort
 
 
 class Condition(ABC):
@@ -99,7 +100,7 @@ class InColumn(Test):
 
     def rows(self, count: int) -> RowList:
         rows: RowList = row_tests.matching_entries(self.program)
-        return _distinct(rows) if self._may_repeat else rows
+        return _distinct(rows, count) if self._may_repeat else rows
 
     def among(self, rows: RowList) -> RowList:
         return row_tests.matching_among(self.program, rows)  # type: ignore[no-any-return]
@@ -181,7 +182,7 @@ class AnyOf(_Joined):
 
     def rows(self, count: int) -> RowList:
         lists = [part.rows(count) for part in self.parts]
-        return _distinct(np.concatenate(lists)) if lists else np.empty(0, np.int32)
+        return _distinct(np.concatenate(lists), count) if lists else np.empty(0, np.int32)
 
 
 EVERYTHING, NOTHING = AllOf(()), AnyOf(())
@@ -195,7 +196,9 @@ def rows_in(mask: Mask) -> RowList:
     return np.flatnonzero(mask).astype(np.int32)
 
 
-def _distinct(rows: RowList) -> RowList:
+def _distinct(rows: RowList, count: int) -> RowList:
+    if len(rows) > _WORTH_BITS * count:
+        return row_tests.distinct_rows(rows, count)  # type: ignore[no-any-return]
     rows.sort()
     is_new = np.ones(len(rows), np.bool_)
     np.not_equal(rows[1:], rows[:-1], out=is_new[1:])

@@ -137,16 +137,26 @@ def estimate(
 def _estimate(
     probe: Record, codes: Pointer, rows: Pointer, count: int, out: Pointer, bits: int, width: int
 ) -> None:
-    weights = probe.weights
-    base, bias_weight, factor, shift = probe.base, probe.bias_weight, probe.factor, probe.shift
+    weights, terms = probe.weights, terms_of(probe)
     for at in range(0, count, 4):
         a, b = ahead(codes, rows[at] * width), ahead(codes, rows[at + 1] * width)
         c, d = ahead(codes, rows[at + 2] * width), ahead(codes, rows[at + 3] * width)
         dots = to_floats(_four_dots(a, b, c, d, weights, bits, width))
         tails = (_tail(a, width), _tail(b, width), _tail(c, width), _tail(d, width))
         scales, biases = deinterleave(reinterpret(vector_of(tails), np.float32))
-        squares = biases * bias_weight + base - (dots - shift) * scales * factor
-        store(out, at, smaller(larger(squares, LEAST), MOST))
+        store(out, at, estimates_from(dots, scales, biases, terms))
+
+
+@inline
+def terms_of(probe: Record) -> tuple[float, float, float, float]:
+    return probe.base, probe.bias_weight, probe.factor, probe.shift
+
+
+@inline
+def estimates_from(dots: Lanes, scales: Lanes, biases: Lanes, terms: tuple[float, ...]) -> Lanes:
+    base, bias_weight, factor, shift = terms
+    squares = biases * bias_weight + base - (dots - shift) * scales * factor
+    return smaller(larger(squares, LEAST), MOST)
 
 
 @inline
@@ -174,12 +184,17 @@ def _add_register(
     sums: Lanes, code: Pointer, weights: Pointer, at: int, bits: int, width: int
 ) -> Lanes:
     """Each byte of a code holds one component of each plane; the weights go plane by plane."""
-    packed, first = load(code, at, REGISTER), load(weights, at, REGISTER)
-    if bits == 7:
-        return add_byte_products(sums, (packed,), (first,))
-    second = load(weights, at + width, REGISTER)
-    if bits == 4:
-        return add_byte_products(sums, (packed & 15, packed >> 4), (first, second))
+    first, second = load(weights, at, REGISTER), load(weights, at + width, REGISTER)
     third, fourth = load(weights, at + 2 * width, REGISTER), load(weights, at + 3 * width, REGISTER)
+    return add_planes(sums, load(code, at, REGISTER), (first, second, third, fourth), bits)
+
+
+@inline
+def add_planes(sums: Lanes, packed: Lanes, weights: tuple[Lanes, ...], bits: int) -> Lanes:
+    """The compiler drops the loads of any weights for which there is no plane."""
+    if bits == 7:
+        return add_byte_products(sums, (packed,), (weights[0],))
+    if bits == 4:
+        return add_byte_products(sums, (packed & 15, packed >> 4), (weights[0], weights[1]))
     planes = packed & 3, packed >> 2 & 3, packed >> 4 & 3, packed >> 6
-    return add_byte_products(sums, planes, (first, second, third, fourth))
+    return add_byte_products(sums, planes, weights)

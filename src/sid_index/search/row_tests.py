@@ -349,3 +349,20 @@ def set_bits(program: Program, count: int) -> RowList:
 def _word(bitmap: Pointer, word: int) -> int:
     """Eight bytes at any alignment, the first one lowest."""
     return total(reinterpret(load(bitmap, 8 * word, 8), np.int64))
+
+
+@kernel
+def distinct_rows(rows: RowList, count: int) -> RowList:
+    """Ascending, by way of a bit for each of the `count` rows of the index."""
+    words, distinct = np.empty((count + 63) >> 6, np.int64), np.empty(len(rows), np.int32)
+    for word in range(len(words)):
+        words[word] = 0
+    for row in rows:
+        start_of(words)[row >> 6] |= 1 << (row & 63)
+    found = 0
+    for word in range(len(words)):
+        bits = words[word]
+        while bits:
+            start_of(distinct)[found] = 64 * word + lowest_bit(bits)
+            found, bits = found + 1, bits & (bits - 1)
+    return distinct[:found]

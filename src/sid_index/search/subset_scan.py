@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from sid_index.checks import MAX_VALUE
 from sid_index.kernels.compiler import inline, kernel
+from sid_index.kernels.cpu import LINE
 from sid_index.kernels.distances import exact_cost
 from sid_index.kernels.memory import (
     FLOAT,
@@ -23,12 +24,12 @@ from sid_index.kernels.memory import (
     address_of,
     ahead,
     keep_until_here,
-    prefetch_bytes,
+    line_start,
     recast,
     start_of,
 )
-from sid_index.kernels.simd import at_most, load, lowest_bit, smaller, store
 from sid_index.kernels.structs import Record, Struct, StructType
+from sid_index.search.bulk_estimates import TILE, copy_to_panels, estimate_all, estimate_tile
 from sid_index.search.codes import coder_at
 from sid_index.search.estimates import (
     EUCLIDEAN,
@@ -41,29 +42,19 @@ from sid_index.search.estimates import (
     scratch_floats,
 )
 from sid_index.search.graph import graph_at
-from sid_index.search.heaps import heapify, replace_worst, unpack
+from sid_index.search.heaps import replace_worst, unpack
 from sid_index.search.keys import NO_KEY, key_cost, key_row, make_key
 from sid_index.search.panels import peak_of
-from sid_index.search.row_tests import (
-    Program,
-    RowList,
-    lock_if_needed,
-    passes,
-    sampled_row,
-    unlock,
-)
-from sid_index.search.vectors import (
-    Floats,
-    decoded,
-    prefetch_vector,
-    store_at,
-)
+from sid_index.search.ranking import BLOCK, RANKING, in_blocks, rank_next, ranking_at, start_ranking
+from sid_index.search.row_tests import Program, RowList, lock_if_needed, passes, sampled_row, unlock
+from sid_index.search.vectors import BUFFER_SLACK, Floats, decoded, prefetch_vector, store_at
 
 _LEAST_WATCHED = 10  # with fewer best rows to watch, a stretch could bring none by luck
 _LUCK = 1 / 50  # the chance of that, as a share of the misses that the recall allows
-_BLOCK = 16  # estimates that are handled together
-_BYTES_AHEAD = 4096  # of codes or vectors, on their way from memory
-_NEVER = np.float32(np.inf)
+_ERROR_SAMPLES = 16
+_WORTH_PANELS = 8  # queries
+_BYTES_AHEAD = 4096  # of vectors, on their way from memory
+_RANKING_BYTES, _PROBE_BYTES = (-(-each.size // LINE) * LINE for each in (RANKING, PROBE))
 
 _RULE = StructType(
     "ScanRule",
@@ -74,12 +65,6 @@ _RULE = StructType(
     deviations=FLOAT,  # the margin past the k-th estimate, in standard errors
 )
 _rule_at = _RULE.view
-
-# The rows not yet ranked wait in `estimates`, or else in `pool`, a heap of inverted keys.
-_RANKING = StructType("Ranking", pooled=INT, ranked=INT, left=INT, groups=INT)
-_ranking_at = _RANKING.view
-_RANKING_SIZE = _RANKING.size
-_RECORD_WORDS = (_RANKING.size + PROBE.size) // 8
 
 
 @lru_cache(maxsize=256)
@@ -117,102 +102,54 @@ def scan_rows(
     """
     if not peak_of(start_of(queries), queries.size) <= MAX_VALUE:
         return False
-    rule, vectors, graph = (
-        _rule_at(rule_address),
-        store_at(vectors_address),
-        graph_at(graph_address),
-    )
-    width = coder_at(graph.coder).width if graph_address else 0
-    scratch = scratch_floats(coder_at(graph.coder)) if graph_address else vectors.dim
-    padded = -(-len(rows) // _BLOCK) * _BLOCK
-    floats = np.empty(3 * padded + rule.watched + scratch + 2 * _BLOCK, np.float32)
-    keys = np.empty(2 * padded + rule.watched + _RECORD_WORDS + width, np.int64)
-    estimates, minima, spare = _split(ahead(start_of(floats), padded), padded)
-    pool, order, heap = _split(start_of(keys), padded)
-    ranking, probe = _open_records(ahead(heap, rule.watched))
-    coded = recast(start_of(floats), np.int32)
-    total = _copy_live(rows, live, coded)
-    count = _put_loose_last(graph, coded, total) if graph_address and total > most_scored else 0
-    held, uncoded = lock_if_needed(start_of(condition)), ahead(coded, count)
-    others = _keep_passing(start_of(condition), uncoded, total - count)
-    padded = -(-count // _BLOCK) * _BLOCK
-    source = ranking, estimates, minima, padded, coded, pool, order, start_of(condition)
-    for query in range(len(queries)):
-        point = ahead(start_of(queries), query * vectors.dim)
-        scoring = vectors, rule.by_product != 0, point, spare, heap, rule.watched
-        _score_all(scoring, uncoded, others)
-        if count:
-            prepare_probe(probe, coder_at(graph.coder), point, graph.form, graph.radius, spare)
-            _estimate_all(probe, graph, coded, count, estimates, spare)
-            ranking.pooled, ranking.ranked, ranking.left = 0, 0, count
-            ranking.groups = -(-2 * rule.watched // (3 * _BLOCK)) * _BLOCK
-            error = _typical_error(graph, live, probe, scoring)
-            _rerank(rule, graph, source, scoring, error)
-        unpack(heap, rule.watched, spare)
-        for at in range(rule.k):
-            best[query, at], costs[query, at] = heap[at], spare[at]
+    rule, vectors = _rule_at(rule_address), store_at(vectors_address)
+    graph, listed = graph_at(graph_address), np.empty(len(rows) + BLOCK, np.int32)
+    count = loose = _copy_live(rows, live, start_of(listed))
+    if graph_address and count > most_scored:
+        loose = _put_loose_first(graph, start_of(listed), count)
+    heap = np.empty(rule.watched, np.int64)
+    buffer = np.empty(vectors.dim + BUFFER_SLACK + rule.watched, np.float32)
+    held = lock_if_needed(start_of(condition))
+    unranked = start_of(listed), _keep_passing(start_of(condition), start_of(listed), loose)
+    batch = vectors, queries, best, costs, start_of(heap), start_of(buffer), unranked
+    if loose == count:
+        for query in range(len(queries)):
+            _begin(rule, batch, query)
+            _answer(rule, batch, query)
+    else:
+        tile = TILE if len(queries) >= _WORTH_PANELS else 1
+        memory = np.empty(_memory_needed(graph, in_blocks(count - loose), tile), np.uint8)
+        ranked = ahead(start_of(listed), loose), count - loose, start_of(condition), live
+        _rank_all(rule, graph, batch, ranked, tile, line_start(start_of(memory)))
+        keep_until_here(memory)
     unlock(held)
-    keep_until_here((floats, keys))
+    keep_until_here((listed, heap, buffer))
     return True
 
 
 @inline
-def _open_records(memory: Pointer) -> tuple[Record, Record]:
-    probe = probe_at(address_of(memory) + _RANKING_SIZE)
-    probe.weights = recast(ahead(memory, _RECORD_WORDS), np.int8)
-    return _ranking_at(address_of(memory)), probe
-
-
-@inline
-def _copy_live(rows: RowList, live: NDArray[np.bool_], out: Pointer) -> int:
-    given, flags, count = start_of(rows), recast(start_of(live), np.uint8), 0
-    for at in range(len(rows)):
-        out[count] = given[at]
-        count += len(live) == 0 or flags[given[at]] != 0
-    return count
-
-
-@inline
-def _put_loose_last(graph: Record, rows: Pointer, count: int) -> int:
-    """The norms of loose rows are not those that the codes assume. Returns how many are not."""
-    hints = 0
-    for at in range(graph.loose_count):
-        hints |= 1 << (graph.loose[at] & 63)
-    for at in range(count - 1 if hints else -1, -1, -1):
-        if hints >> (rows[at] & 63) & 1 and _is_loose(graph, np.int64(rows[at])):
-            count -= 1
-            rows[at], rows[count] = rows[count], rows[at]
-    return count
-
-
-@inline
-def _is_loose(graph: Record, row: int) -> bool:
-    loose, found = graph.loose, False
-    for at in range(graph.loose_count):
-        found |= loose[at] == np.int32(row)
-    return found
-
-
-@inline
-def _keep_passing(condition: Pointer, rows: Pointer, count: int) -> int:
-    kept = 0
-    for at in range(count):
-        rows[kept] = rows[at]
-        kept += passes(condition, rows[at])
-    return kept
-
-
-@inline
-def _score_all(scoring: Any, rows: Pointer, count: int) -> None:
-    vectors, _, _, _, heap, size = scoring
-    for at in range(size):
+def _begin(rule: Record, batch: Any, query: int) -> Any:
+    """Score the rows that are not ranked. Returns what `_score` needs for more."""
+    vectors, queries, _, _, heap, buffer, (rows, count) = batch
+    point = ahead(start_of(queries), query * vectors.dim)
+    scoring = vectors, rule.by_product != 0, point, buffer, heap, rule.watched
+    for at in range(rule.watched):
         heap[at] = NO_KEY
-    lookahead = _lookahead(vectors.row_bytes)
+    lookahead = _lookahead(vectors)
     for at in range(-lookahead, count):
         if at + lookahead < count:
             prefetch_vector(vectors, np.int64(rows[at + lookahead]))
         if at >= 0:
             _score(scoring, np.int64(rows[at]))
+    return scoring
+
+
+@inline
+def _answer(rule: Record, batch: Any, query: int) -> None:
+    _, _, best, costs, heap, buffer, _ = batch
+    unpack(heap, rule.watched, buffer)
+    for at in range(rule.k):
+        best[query, at], costs[query, at] = heap[at], buffer[at]
 
 
 @inline
@@ -227,73 +164,110 @@ def _score(scoring: Any, row: int) -> tuple[float, bool]:
 
 
 @inline
-def _lookahead(row_bytes: int) -> int:
-    return 2 + _BYTES_AHEAD // row_bytes
+def _lookahead(vectors: Record) -> int:
+    return 2 + _BYTES_AHEAD // vectors.row_bytes
 
 
 @inline
-def _split(memory: Pointer, size: int) -> tuple[Pointer, Pointer, Pointer]:
-    return memory, ahead(memory, size), ahead(memory, 2 * size)
+def _memory_needed(graph: Record, size: int, tile: int) -> int:
+    """For `_rank_all`, with `size` rows in whole blocks."""
+    coder = coder_at(graph.coder)
+    per_row = 20 + 4 * tile + (coder.width if tile > 1 else 0)
+    probes = TILE * (_PROBE_BYTES + 4 * coder.width)
+    return LINE + _RANKING_BYTES + probes + size * per_row + 4 * scratch_floats(coder)
 
 
 @inline
-def _estimate_all(
-    probe: Record, graph: Record, rows: Pointer, count: int, out: Pointer, spare: Pointer
+def _rank_all(
+    rule: Record, graph: Record, batch: Any, ranked: Any, tile: int, memory: Pointer
 ) -> None:
-    """Estimates up to a whole number of blocks; those past `count` are infinite."""
-    coder, whole = coder_at(graph.coder), count & -_BLOCK
-    lookahead, fetched = _BLOCK + _lookahead(coder.width), 0
-    for start in range(0, whole, _BLOCK):
-        while fetched < min(start + lookahead, count):
-            prefetch_bytes(ahead(graph.codes, rows[fetched] * coder.width), coder.width)
-            fetched += 1
-        estimate(probe, coder, graph.codes, ahead(rows, start), _BLOCK, ahead(out, start))
-    if whole < count:
-        last = recast(spare, np.int32)
-        for at in range(_BLOCK):
-            last[at] = rows[min(whole + at, count - 1)]
-        estimate(probe, coder, graph.codes, last, _BLOCK, ahead(out, whole))
-        for at in range(count, whole + _BLOCK):
-            out[at] = _NEVER
+    (rows, count, condition, live), coder = ranked, coder_at(graph.coder)
+    vectors, queries, size = batch[0], batch[1], in_blocks(count)
+    for at in range(count, size):
+        rows[at] = rows[0]
+    probes, memory = _open_probes(memory, coder)
+    ranking, memory = _open_ranking(memory, size)
+    ranking.rows, ranking.count, ranking.condition = rows, count, condition
+    estimates, panels = recast(memory, np.float32), recast(ahead(memory, 4 * tile * size), np.int32)
+    scratch = recast(ahead(panels, size * coder.width // 4 if tile > 1 else 0), np.float32)
+    if tile > 1:
+        copy_to_panels(graph, rows, size, panels)
+    for first in range(0, len(queries), tile):
+        for member in range(tile):
+            point = ahead(start_of(queries), min(first + member, len(queries) - 1) * vectors.dim)
+            prepare_probe(probes[member], coder, point, graph.form, graph.radius, scratch)
+        if tile > 1:
+            estimate_tile(probes, graph, panels, size, estimates)
+        else:
+            estimate_all(probes[0], graph, rows, size, estimates)
+        for member in range(min(tile, len(queries) - first)):
+            scoring = _begin(rule, batch, first + member)
+            error = _typical_error(graph, live, probes[member], scoring, scratch)
+            start_ranking(ranking, ahead(estimates, member * size), 2 * rule.watched)
+            _rerank(rule, graph, ranking, scoring, error)
+            _answer(rule, batch, first + member)
 
 
 @inline
-def _typical_error(graph: Record, live: NDArray[np.bool_], probe: Record, scoring: Any) -> float:
+def _open_probes(memory: Pointer, coder: Record) -> tuple[Any, Pointer]:
+    """A tile's probes, and the memory after them."""
+    size = _PROBE_BYTES + 4 * coder.width
+    for member in range(TILE):
+        weights = recast(ahead(memory, member * size + _PROBE_BYTES), np.int8)
+        probe_at(address_of(memory) + member * size).weights = weights
+    at = address_of(memory)
+    probes = probe_at(at), probe_at(at + size), probe_at(at + 2 * size), probe_at(at + 3 * size)
+    return probes, ahead(memory, TILE * size)
+
+
+@inline
+def _open_ranking(memory: Pointer, size: int) -> tuple[Record, Pointer]:
+    ranking, keys = ranking_at(address_of(memory)), recast(ahead(memory, _RANKING_BYTES), np.int64)
+    ranking.pool, ranking.order = keys, ahead(keys, size)
+    ranking.minima = recast(ahead(keys, 2 * size), np.float32)
+    return ranking, recast(ahead(ranking.minima, size), np.uint8)
+
+
+@inline
+def _typical_error(
+    graph: Record, live: NDArray[np.bool_], probe: Record, scoring: Any, scratch: Pointer
+) -> float:
     """The spread of estimates' errors over their roots, on rows from all over the index.
 
     The first rows of a ranking can hide it: near copies, or a tight cluster, all err alike.
     """
-    vectors, _, point, spare, _, _ = scoring
-    rows = recast(spare, np.int32)
-    coder, estimates, buffer = coder_at(graph.coder), ahead(spare, _BLOCK), ahead(spare, 2 * _BLOCK)
+    vectors, _, point, buffer, _, _ = scoring
+    rows = recast(scratch, np.int32)
+    coder, estimates = coder_at(graph.coder), ahead(scratch, _ERROR_SAMPLES)
     count = step = 0
-    while count < _BLOCK and step < _BLOCK * _BLOCK:
+    while count < _ERROR_SAMPLES and step < _ERROR_SAMPLES**2:
         step += 1
         rows[count] = sampled_row(step, graph.count)
         count += len(live) == 0 or live[rows[count]]
-    if count < _BLOCK:
+    if count < _ERROR_SAMPLES:
         return MOST
-    estimate(probe, coder, graph.codes, rows, _BLOCK, estimates)
+    estimate(probe, coder, graph.codes, rows, _ERROR_SAMPLES, estimates)
     summed = squares = 0.0
-    for at in range(_BLOCK):
+    for at in range(_ERROR_SAMPLES):
         vector = decoded(vectors, np.int64(rows[at]), buffer)
         cost = exact_cost(point, vector, vectors.dim, graph.form != EUCLIDEAN)
         exact = as_estimate(cost, coder, point, graph.form, graph.radius)
         error = (estimates[at] - exact) / np.sqrt(max(exact, estimates[at]))
         summed, squares = summed + error, squares + error * error
-    return np.sqrt(max(squares - summed * summed / _BLOCK, 0) / (_BLOCK - 1))
+    return np.sqrt(max(squares - summed * summed / _ERROR_SAMPLES, 0) / (_ERROR_SAMPLES - 1))
 
 
 @inline
-def _rerank(rule: Record, graph: Record, source: Any, scoring: Any, typical_error: float) -> None:
+def _rerank(
+    rule: Record, graph: Record, ranking: Record, scoring: Any, typical_error: float
+) -> None:
     """Score rows by rising estimate until both rules allow a stop."""
-    ranking, _, _, _, _, _, order, _ = source
     vectors, _, point, _, _, _ = scoring
-    coder, lookahead = coder_at(graph.coder), _lookahead(vectors.row_bytes)
+    coder, lookahead, order = coder_at(graph.coder), _lookahead(vectors), ranking.order
     scored, last_good = 0, rule.watched
     mean = squares = 0.0  # of the estimates' errors, by Welford's method
     while True:
-        while ranking.ranked < scored + lookahead and _rank_next(source):
+        while ranking.ranked < scored + lookahead and rank_next(ranking):
             prefetch_vector(vectors, key_row(order[ranking.ranked - 1]))
         if scored == ranking.ranked:
             return
@@ -313,45 +287,39 @@ def _rerank(rule: Record, graph: Record, source: Any, scoring: Any, typical_erro
 
 
 @inline
-def _rank_next(source: Any) -> bool:
-    """Append to the ranking the next row that passes. False if there is none."""
-    ranking, estimates, minima, padded, rows, pool, order, condition = source
-    while ranking.left:
-        if ranking.pooled == 0:
-            limit = _likely_limit(estimates, padded, min(ranking.groups, padded), minima)
-            ranking.pooled = _fill_pool(estimates, padded, limit, rows, pool)
-            ranking.groups *= 4
-        key = ~pool[0]
-        ranking.pooled, ranking.left = ranking.pooled - 1, ranking.left - 1
-        replace_worst(pool, ranking.pooled, pool[ranking.pooled])
-        if passes(condition, key_row(key)):
-            order[ranking.ranked] = key
-            ranking.ranked += 1
-            return True
-    return False
-
-
-@inline
-def _likely_limit(estimates: Pointer, padded: int, groups: int, minima: Pointer) -> float:
-    """The greatest minimum of interleaved groups: a few times as many estimates lie under it."""
-    for at in range(groups):
-        minima[at] = MOST
-    for start in range(0, padded, groups):
-        for at in range(0, min(groups, padded - start), _BLOCK):
-            least = smaller(load(estimates, start + at, _BLOCK), load(minima, at, _BLOCK))
-            store(minima, at, least)
-    return peak_of(minima, groups)
-
-
-@inline
-def _fill_pool(estimates: Pointer, padded: int, limit: float, rows: Pointer, pool: Pointer) -> int:
-    """Move the estimates up to the limit into the empty pool, and count them."""
-    count = 0
-    for start in range(0, padded, _BLOCK):
-        bits = at_most(load(estimates, start, _BLOCK), limit)
-        while bits:
-            at = start + lowest_bit(bits)
-            pool[count] = ~make_key(estimates[at], np.int64(rows[at]))
-            estimates[at], count, bits = _NEVER, count + 1, bits & (bits - 1)
-    heapify(pool, count)
+def _copy_live(rows: RowList, live: NDArray[np.bool_], out: Pointer) -> int:
+    given, flags, count = start_of(rows), recast(start_of(live), np.uint8), 0
+    for at in range(len(rows)):
+        out[count] = given[at]
+        count += len(live) == 0 or flags[given[at]] != 0
     return count
+
+
+@inline
+def _put_loose_first(graph: Record, rows: Pointer, count: int) -> int:
+    """The norms of loose rows are not those that the codes assume. Returns their number."""
+    hints = found = 0
+    for at in range(graph.loose_count):
+        hints |= 1 << (graph.loose[at] & 63)
+    for at in range(count if hints else 0):
+        if hints >> (rows[at] & 63) & 1 and _is_loose(graph, np.int64(rows[at])):
+            rows[at], rows[found] = rows[found], rows[at]
+            found += 1
+    return found
+
+
+@inline
+def _is_loose(graph: Record, row: int) -> bool:
+    loose, found = graph.loose, False
+    for at in range(graph.loose_count):
+        found |= loose[at] == np.int32(row)
+    return found
+
+
+@inline
+def _keep_passing(condition: Pointer, rows: Pointer, count: int) -> int:
+    kept = 0
+    for at in range(count):
+        rows[kept] = rows[at]
+        kept += passes(condition, rows[at])
+    return kept
