@@ -43,6 +43,8 @@ def faiss_host(factory, metric="l2", rows=ROWS):
     if "OPQ" in factory:
         rotation = faiss.downcast_VectorTransform(host.chain.at(0))
         rotation.niter = rotation.niter_pq_0 = 1
+    if factory.startswith("PQ") and "fs_" in factory:
+        host.qbs = 1  # older releases cannot search wide blocks for several queries at once
     host.train(rows)
     if "IDMap" in factory or (factory.startswith("IVF") and ",R" not in factory):
         host.add_with_ids(rows, ids_for(rows))

@@ -49,9 +49,7 @@ class Additive(Kept):
         norm_bits = store.aq.norm_bits
         require(0 <= norm_bits <= 32, f"its norms have {norm_bits} bits")
         norm = [min(8, norm_bits - at) for at in range(0, norm_bits, 8)]
-        self._widths = np.array(
-            [*self._bits.reshape(-1, self._merged).sum(axis=1), *norm], np.int32
-        )
+        self._widths = self._bits.reshape(-1, self._merged).sum(axis=1).tolist() + norm
         self.row_bytes = len(self._widths)
 
     @cached_property
