@@ -88,6 +88,12 @@ def test_decoded_rabitq_rows_find_neighbours_as_well_as_the_host(factory, metric
     assert recall(best(floats_of(contents)), best(rows)) > theirs - 0.03
 
 
+@pytest.mark.parametrize("metric", ["l2", "ip"])
+@pytest.mark.parametrize("factory", [each for each in RABITQ if each[-1] in "59"])
+def test_rabitq_rows_of_many_bits_are_close_to_the_originals(factory, metric):
+    assert_allclose(floats_of(read_host(faiss_host(factory, metric))), ROWS, atol=0.25)
+
+
 def test_wide_additive_codes_need_their_originals():
     host = faiss_host("RQ1x9")
     with pytest.raises(TypeError, match="vectors="):

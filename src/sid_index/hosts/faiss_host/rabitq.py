@@ -103,7 +103,7 @@ class RaBitQ(Kept):
             scales = np.sqrt(factors[:, 0].clip(min=0) / np.vecdot(points, points))
         elif self._bits == 1:
             scales = factors[:, 1] * np.float32(2 / np.sqrt(self.store.d))
-        else:
-            scales = factors[:, -1] * np.float32(1 << self._stored_bits - self._bits)
+        else:  # its sign depends on the release of FAISS
+            scales = np.abs(factors[:, -1]) * (1 << self._stored_bits - self._bits)
         check_finite(scales[:, None], "the index's RaBitQ factors")
         return scales[:, None]
