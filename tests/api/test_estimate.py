@@ -94,7 +94,8 @@ def test_equal_distances_read_the_dimension_that_the_neighbours_span():
     for name, values in estimate(np.arange(100)[:, None], DIMENSIONS).items():
         assert ((values > 0.5) & (values < 1.5)).all(), name
     for name, values in estimate(np.eye(50), DIMENSIONS).items():
-        assert ((values > 1) & (values <= 50)).all(), name
+        # ESS has no ceiling but (k - 1)², which a regular simplex reaches.
+        assert ((values > 1) & (values <= (842 if name == "ess" else 50))).all(), name
 
 
 def test_fewer_points_than_k_use_all_there_are():

@@ -5,7 +5,7 @@ from scipy.spatial.distance import cdist
 
 import sid_index
 
-DIMENSIONS = ["structural", "ged", "expansion", "mle", "abid", "mom", "tle", "twonn", "lpca"]
+DIMENSIONS = ["structural", "ged", "expansion", "mle", "abid", "mom", "tle", "twonn", "lpca", "ess"]
 INDICATORS = ["hsp", "rknn", "propagated"]
 ESTIMATORS = DIMENSIONS + INDICATORS
 

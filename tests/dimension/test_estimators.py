@@ -178,3 +178,12 @@ def test_neighbours_at_radius_zero_give_finite_values(name):
     for found in (values, run_estimator(name, asked)):
         assert (found >= 0).all() if name == "rknn" else (found > 0).all()
         assert name not in DIMENSIONS or np.median(found) < 8
+
+
+@pytest.mark.parametrize(("dim", "k"), [(8, 30), (70, 100), (2, 5)])
+def test_ess_is_scikit_dimensions(dim, k):
+    points = np.random.default_rng(0).random((120, dim))
+    expected = [
+        skdim.id.ESS().fit_once(points[ids]).dimension_ for ids in nearest(points, k)[0][:9]
+    ]
+    assert estimate(points, "ess", k=k)[:9] == pytest.approx(expected, rel=1e-3)

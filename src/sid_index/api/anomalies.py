@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from sid_index.api.estimate import measure
-from sid_index.api.neighbourhood import neighbourhood
+from sid_index.api.neighbourhood import find_neighbourhood
+from sid_index.dimension.estimation import measure
 from sid_index.progress import showing_progress
 from sid_index.search.vectors import Floats
 
@@ -20,7 +20,7 @@ def anomaly_scores(
     For the arguments, see `neighbourhood`.
     """
     with showing_progress(progress):
-        near = neighbourhood(data, k, progress=False, **search)
+        near = find_neighbourhood(data, k, **search)
         stored = near if near.queries is None else near.stored
         scales = np.sqrt(measure("structural", stored))
     own, others = (np.log(each.radii[:, -1].clip(1e-37)) for each in (near, stored))

@@ -2,20 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sid_index import hooks
-from sid_index.api.estimate import estimators, measure
-from sid_index.api.neighbourhood import neighbourhood, search_points
-from sid_index.api.points import Points, as_points
+from sid_index.api.estimate import estimators
+from sid_index.api.neighbourhood import find_neighbourhood
+from sid_index.api.points import as_points, as_seed
 from sid_index.calibration.shares import assign, equal_cuts
 from sid_index.checks import as_count
 from sid_index.core.fitting import NEIGHBOURS
+from sid_index.dimension.estimation import measure
 from sid_index.dimension.neighbourhood import Neighbourhood
+from sid_index.dimension.point_set import PointSet
 from sid_index.index.base import Index
 from sid_index.partitioning.groups import natural_cuts, regional
 from sid_index.progress import showing_progress
@@ -96,7 +98,7 @@ def partition(
     with showing_progress(progress):
         holds_values = estimator == own and k is None and metric in (None, data.metric)
         k = NEIGHBOURS if holds_values else k
-        find_near, near_to = _searches(data, k, metric, as_count(seed, "seed", 0, 2**63))
+        find_near, near_to = _searches(data, k, metric, as_seed(seed))
         near = None if holds_values and not natural else find_near()
         values = data.structural_id if near is None or holds_values else measure(estimator, near)
         regions = regional(values, near.ids) if near is not None and natural else None
@@ -143,13 +145,14 @@ def _searches(
     if isinstance(data, Neighbourhood):
         if data.queries is not None:
             raise ValueError("This Neighbourhood is of queries. Partition the data, then `assign`.")
-        return partial(neighbourhood, data, k, metric=metric), _refuse_others
+        return partial(find_neighbourhood, data, k, metric=metric), _refuse_others
     points, k = as_points(data, metric), None if k is None else as_count(k, "k")
-    return partial(search_points, points, k, seed=seed), partial(_near_to, points, k, seed)
+    merged = cache(partial(points.with_near_copies_merged, k, seed))
+    return lambda: merged().neighbourhood(k, seed=seed), partial(_near_to, merged, k, seed)
 
 
-def _near_to(points: Points, k: int | None, seed: int, vectors: Any) -> Neighbourhood:
-    return search_points(points, k, points.place(vectors), seed=seed)
+def _near_to(points: Callable[[], PointSet], k: int | None, seed: int, rows: Any) -> Neighbourhood:
+    return points().neighbourhood(k, points().place(rows), seed=seed)
 
 
 def _refuse_others(vectors: Any) -> Neighbourhood:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from sid_index.dimension import expansion, geometry, likelihood, spanners, structural
+from sid_index.dimension import expansion, geometry, likelihood, simplex, spanners, structural
 from sid_index.hooks import hookimpl
 
 
@@ -22,6 +22,7 @@ def sid_index_estimators() -> dict[str, Callable[..., Any]]:
         "tle": geometry.tle,
         "twonn": likelihood.twonn,
         "lpca": geometry.lpca,
+        "ess": simplex.ess,
     }
 
 

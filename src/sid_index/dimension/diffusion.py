@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.checks import as_count
-from sid_index.dimension.neighbourhood import Graph
+from sid_index.dimension.neighbourhood import Spanner
 from sid_index.search.vectors import block_slices
 
 Values = NDArray[np.floating[Any]]
@@ -25,7 +25,7 @@ _MOST_STEPS = 10_000
 _MOST_STRENGTH = 1000  # the number of steps grows in proportion
 
 
-def into_weights(graph: Graph, power: float) -> Graph:
+def into_weights(graph: Spanner, power: float) -> Spanner:
     """Overwrite lengths with weights 1 / length^power, scaled so that each row sums to 1.
 
     An edge of length zero joins copies of one point, and gets no weight.
@@ -46,7 +46,7 @@ def into_weights(graph: Graph, power: float) -> Graph:
 
 def smoothed(
     first: Values,
-    weights: Graph,
+    weights: Spanner,
     *,
     strength: float = STRENGTH,
     step: float | None = None,
@@ -72,7 +72,7 @@ def smoothed(
 
 def propagated(
     first: Values,
-    weights: Graph,
+    weights: Spanner,
     *,
     restart: float = RESTART,
     steps: int | None = PROPAGATION_STEPS,

@@ -6,9 +6,23 @@ from typing import Any
 import numpy as np
 
 from sid_index import hooks
-from sid_index.dimension.degenerate import with_near_copies_at_zero
+from sid_index.dimension.degenerate import LEAST_NEIGHBOURS, with_near_copies_at_zero
 from sid_index.dimension.neighbourhood import Neighbourhood
+from sid_index.progress import stage
 from sid_index.search.vectors import Floats
+
+
+def measure(estimator: str, near: Neighbourhood, **options: Any) -> Floats:
+    """Run an estimator on a checked neighbourhood, unless that is too small to mean anything."""
+    if near.k < LEAST_NEIGHBOURS:
+        raise ValueError(
+            f"An estimate needs k of at least {LEAST_NEIGHBOURS}, and so at least "
+            f"{LEAST_NEIGHBOURS + 1} distinct points, but each row has {near.k} neighbours. "
+            "Raise k, or pass more points."
+        )
+    with stage(f"Estimating ({estimator})"):
+        values = run_estimator(estimator, near, **options)
+    return values if near.queries is not None or near.originals is None else values[near.originals]
 
 
 def run_estimator(name: str, neighbourhood: Neighbourhood, **options: Any) -> Floats:

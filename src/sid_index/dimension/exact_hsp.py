@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sid_index.dimension.neighbourhood import Graph, Ids, Neighbourhood, from_chords
+from sid_index.dimension.neighbourhood import Ids, Neighbourhood, Spanner, from_chords
 from sid_index.kernels.compiler import inline, kernel
 from sid_index.kernels.memory import Pointer, ahead, start_of
 from sid_index.kernels.simd import Lanes, four_totals, load, load_before, store
@@ -19,13 +19,13 @@ _LANES = 16
 _CLOSE = np.float32(1e-5)  # a relative gap that float32 rounding could have decided
 
 
-def exact_half_space_graph(near: Neighbourhood) -> Graph:
+def exact_half_space_graph(near: Neighbourhood) -> Spanner:
     """Among all points, in time quadratic in their number."""
     everything = np.arange(near.stored_count, dtype=np.int32)
     return _half_space_graph(near, lambda row: everything.copy())
 
 
-def sampled_half_space_graph(near: Neighbourhood) -> Graph:
+def sampled_half_space_graph(near: Neighbourhood) -> Spanner:
     """Among each row's neighbours and a sample of all points, which stands in for the far ones."""
     pool = near.stored_count if near.distinct is None else near.distinct
     size = min(near.distinct_count, FAR_CANDIDATES)
@@ -33,7 +33,7 @@ def sampled_half_space_graph(near: Neighbourhood) -> Graph:
     return _half_space_graph(near, lambda row: np.concatenate([near.ids[row], far]))
 
 
-def _half_space_graph(near: Neighbourhood, candidates: Callable[[int], Ids]) -> Graph:
+def _half_space_graph(near: Neighbourhood, candidates: Callable[[int], Ids]) -> Spanner:
     vectors = near.points
     links: list[Any] = [None] * len(near)
 
@@ -47,7 +47,7 @@ def _half_space_graph(near: Neighbourhood, candidates: Callable[[int], Ids]) -> 
     targets, chords = zip(*links, strict=True)
     starts = np.cumsum([0, *map(len, targets)])
     edges = from_chords(np.concatenate(chords), near.metric), np.concatenate(targets), starts
-    return Graph(edges, shape=(len(near), len(vectors)))
+    return Spanner(edges, shape=(len(near), len(vectors)))
 
 
 def half_space_links(vectors: Vectors, centre: Floats, rows: Ids) -> tuple[Ids, Floats]:

@@ -43,28 +43,13 @@ def lpca(near: Neighbourhood, *, alpha: float = 0.05) -> Floats:
         raise ValueError(f"alpha must be between 0 and 1, but is {alpha}.")
 
     def formula(rows: slice) -> NDArray[np.int64]:
-        return np.maximum(count_large_eigenvalues(_centred_gram(near, rows), alpha), 1)
+        return np.maximum(count_large_eigenvalues(near.centred_gram(rows), alpha), 1)
 
-    return dimensions(near, formula, _width(near))
-
-
-def _centred_gram(near: Neighbourhood, rows: slice) -> Floats:
-    """Measured from a neighbour: from a far outlier, rounding would swamp their spread."""
-    offsets = near.neighbours(rows)
-    offsets -= offsets[:, :1].copy()
-    gram = offsets @ offsets.transpose(0, 2, 1)
-    gram /= np.maximum(_diagonal(gram).max(axis=1), np.finfo(np.float32).tiny)[:, None, None]
-    gram -= gram.mean(axis=1, keepdims=True)
-    gram -= gram.mean(axis=2, keepdims=True)
-    return gram
+    return dimensions(near, formula, near.gram_width)
 
 
 def _from_gram(near: Neighbourhood, formula: Callable[[Floats], Floats]) -> Floats:
-    return dimensions(near, lambda rows: formula(near.gram(rows)), _width(near))
-
-
-def _width(near: Neighbourhood) -> int:
-    return near.k * max(near.points.dim // 4, 4 * near.k)
+    return dimensions(near, lambda rows: formula(near.gram(rows)), near.gram_width)
 
 
 def _diagonal(gram: Floats) -> Floats:

@@ -13,9 +13,10 @@ from sid_index.kernels.threads import for_chunks
 from sid_index.search.vectors import Floats, Rows, Vectors, block_rows
 
 Ids = NDArray[np.int32]
-Graph: TypeAlias = sparse.csr_array  # (rows, stored points); an entry is the length of an edge
+Spanner: TypeAlias = sparse.csr_array  # (rows, stored points); an entry is the length of an edge
 
 RADIUS_METRICS = ("l2", "angle", "hamming")
+_TINY = np.finfo(np.float32).tiny
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -25,7 +26,8 @@ class Neighbourhood:
     ids: (rows, k) positions in `vectors`. A stored point is not its own neighbour.
     radii: (rows, k) true distances, not squared, rising along each row.
     vectors: the stored points. None if only their distances are known.
-    queries: (rows, dim) outside points.
+    distances: in their place, a dense or sparse matrix of the distances between them.
+    queries: (rows, dim) outside points. Without `vectors`, dim is 0.
     stored_values: (stored points,) the running estimator's values, which queries are smoothed
         against. Without them, they are estimated from `stored`.
     find_stored: returns the stored points' own neighbourhood, for `stored`.
@@ -38,6 +40,7 @@ class Neighbourhood:
     ids: Ids = field(repr=False)
     radii: Floats = field(repr=False)
     vectors: Vectors | None = field(default=None, repr=False)
+    distances: Any = field(default=None, repr=False)
     queries: Floats | None = field(default=None, repr=False)
     stored_values: Floats | None = field(default=None, repr=False)
     find_stored: Callable[[], "Neighbourhood"] | None = field(default=None, repr=False)
@@ -58,13 +61,15 @@ class Neighbourhood:
         """`vectors`, for code that cannot do without them."""
         if self.vectors is None:
             raise ValueError(
-                "This needs the vectors, but the neighbourhood has only ids and radii. Pass "
-                "`vectors` with them, or use an estimator of distances alone, such as 'mle'."
+                "This needs the vectors, but only distances were given. Pass the vectors, or use "
+                "an estimator that needs only each point's radii, such as 'mle'."
             )
         return self.vectors
 
     @property
     def stored_count(self) -> int:
+        if self.distances is not None:
+            return self.distances.shape[0]
         return len(self) if self.vectors is None else len(self.vectors)
 
     @property
@@ -107,12 +112,51 @@ class Neighbourhood:
         offsets[self.radii[rows] == 0] = 0  # a copy may differ by rounding
         return offsets
 
+    def separations(self, rows: Rows | slice) -> NDArray[np.float64]:
+        """From `distances`: those (rows, k, k) between some rows' neighbours; inf if unknown."""
+        ids = self.ids[rows]
+        left, right = np.broadcast_arrays(ids[:, :, None], ids[:, None, :])
+        if not sparse.issparse(self.distances):
+            return self.distances[left, right].astype(np.float64)
+        known = self.distances[left.ravel(), right.ravel()].reshape(left.shape)
+        known = np.maximum(known, known.transpose(0, 2, 1))
+        return np.where((known > 0) | (left == right), known, np.inf)
+
+    @property
+    def knows_angles(self) -> bool:
+        """Whether `gram` and `centred_gram` can be had."""
+        return self.vectors is not None or isinstance(self.distances, np.ndarray)
+
+    @property
+    def gram_width(self) -> int:
+        """The `width` of `map_rows` for work on them."""
+        return self.k * max(0 if self.vectors is None else self.vectors.dim // 4, 4 * self.k)
+
     def gram(self, rows: Rows | slice) -> Floats:
         """The dot products (rows, k, k) of the offsets, in units of each row's last radius."""
-        offsets = self.offsets(rows)
-        products = offsets @ offsets.transpose(0, 2, 1)
-        products /= np.maximum(products[:, -1:, -1:], np.finfo(np.float32).tiny)
-        return products
+        if self.vectors is None and self.knows_angles:
+            squares = np.square(self.radii[rows], dtype=np.float64)
+            products = (squares[:, :, None] + squares[:, None] - self.separations(rows) ** 2) / 2
+        else:
+            offsets = self.offsets(rows)
+            products = offsets @ offsets.transpose(0, 2, 1)
+        products /= np.maximum(products[:, -1:, -1:], _TINY)
+        return products.astype(np.float32, copy=False)
+
+    def centred_gram(self, rows: Rows | slice, dtype: Any = np.float32) -> NDArray[Any]:
+        """The dot products (rows, k, k) of the neighbours about their mean, at about unit scale."""
+        if self.vectors is None and self.knows_angles:
+            products = self.separations(rows) ** 2 / -2
+            scales = -products[:, 0].min(axis=1)
+        else:
+            offsets = self.neighbours(rows).astype(dtype, copy=False)
+            offsets -= offsets[:, :1].copy()  # from a far outlier, rounding would swamp the spread
+            products = offsets @ offsets.transpose(0, 2, 1)
+            scales = np.diagonal(products, axis1=1, axis2=2).max(axis=1)
+        products /= np.maximum(scales, _TINY)[:, None, None]
+        products -= products.mean(axis=1, keepdims=True)
+        products -= products.mean(axis=2, keepdims=True)
+        return products.astype(dtype, copy=False)
 
     def map_rows(self, function: Callable[[slice], Any], width: int | None = None) -> Floats:
         """Join `function(rows)` over small slices, on all threads. A row needs `width` floats."""
@@ -125,7 +169,7 @@ class Neighbourhood:
         for_chunks(work, len(self), max(1, block_rows(1) // (width or 4 * self.k)))
         return values
 
-    def spanner(self, name: str = "hsp", **options: Any) -> Graph:
+    def spanner(self, name: str = "hsp", **options: Any) -> Spanner:
         """A new sparse matrix of edge lengths, from each row to stored points."""
         provided = hooks.find("spanners", name)
         graph = provided.call(self, **options)
@@ -133,13 +177,13 @@ class Neighbourhood:
         if not sparse.issparse(graph) or graph.shape != shape:
             found = f"a {type(graph).__name__} of shape {getattr(graph, 'shape', None)}"
             raise provided.fault(f"returned {found}, not a sparse matrix of shape {shape}")
-        graph = Graph(graph, dtype=np.float32, copy=not provided.built_in)
+        graph = Spanner(graph, dtype=np.float32, copy=not provided.built_in)
         if not has_valid_lengths(graph):
             raise provided.fault("returned a length that is NaN, infinite or negative")
         return graph
 
 
-def has_valid_lengths(graph: Graph) -> bool:
+def has_valid_lengths(graph: Spanner) -> bool:
     return bool(graph.data.min(initial=0) >= 0 and graph.data.max(initial=0) < np.inf)
 
 

@@ -67,7 +67,7 @@ def t_from_ged(data: Any, percentile: float = 90, **options: Any) -> float:
     `data` and `options` are those of `percentiles`. The distances must be the costly ones.
     """
     # Imported here so that `multistep` alone does not load Numba.
-    from sid_index.api.percentiles import percentiles
+    from sid_index.api.estimate import percentiles
 
     return float(percentiles(data, percentile, "ged", **options).values)
 

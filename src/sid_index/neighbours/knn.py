@@ -41,7 +41,7 @@ def knn(
     search = _Search(vectors, rows, k, queries, walk)
     left = rows if queries is None else np.arange(len(queries), dtype=np.int32)
     if walk is None and len(left) >= _FEW_QUERIES and _cells_pay(len(rows), vectors.dim, k, recall):
-        left = search.approximate(recall, np.random.default_rng(seed))
+        left = search.approximate(left, recall, np.random.default_rng(seed))
     with stage("Finding neighbours", len(left)) as advance:
         for part in slices_of(left, vectors):
             search.keep(left[part], search.one_by_one(left[part]))
@@ -77,13 +77,15 @@ class _Search:
             walked.rows[again], walked.costs[again] = self._scan(asked[again])
         return walked.rows, walked.costs
 
-    def approximate(self, recall: float, rng: np.random.Generator) -> Ids:
+    def approximate(self, asked: Ids, recall: float, rng: np.random.Generator) -> Ids:
         """Answer the queries at this recall, and return those that are left for a scan."""
         with stage("Finding neighbours", 100) as advance:
+            sample = np.sort(rng.choice(asked, SAMPLE, replace=False))
+            exact = self._scan(sample)[1]
             search = ApproximateSearch(self._vectors, self._rows, self._k, self._queries, rng)
             asked, reached = search.asked, 0.0
-            places = rng.choice(len(asked), SAMPLE, replace=False).astype(np.int32)
-            for now in search.reach(recall, places, self._scan(asked[places])[1]):
+            places = np.flatnonzero(np.isin(asked, sample)).astype(np.int32)
+            for now in search.reach(recall, places, exact[np.searchsorted(sample, asked[places])]):
                 advance(int(100 * now) - int(100 * reached))
                 reached = now
         if reached < recall:

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.api.neighbourhood import DEFAULT_K, neighbourhood
 from sid_index.checks import as_count, as_floats
 from sid_index.dimension.neighbourhood import Neighbourhood
+from sid_index.dimension.point_set import DEFAULT_K
+from sid_index.dimension.points import Source, euclidean_points
 from sid_index.progress import showing_progress, stage
 from sid_index.search.vectors import block_slices
 
@@ -44,7 +45,8 @@ def rank_features(
     chosen = np.random.default_rng(seed).permutation(len(rows))[: as_count(sample, "sample")]
     effects = np.full(len(varies), np.nan)
     with showing_progress(progress):
-        near = neighbourhood(rows, _CANDIDATES * k, queries=rows[chosen], seed=seed, progress=False)
+        points = euclidean_points(Source(rows)).with_near_copies_merged(k, seed)
+        near = points.neighbourhood(_CANDIDATES * k, points.as_queries(chosen), seed=seed)
         if near.k <= k:
             raise ValueError(f"k={k} needs more than {k + 1} distinct rows. Lower k, or pass more.")
         effects[varies] = _effects(near, k)

@@ -1,4 +1,4 @@
-"""`spanner`, `smooth` and `propagate`: the steps of structural estimation, on their own."""
+"""`smooth` and `propagate`: the steps of structural estimation, on their own."""
 
 from typing import Any
 
@@ -6,30 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from sid_index import hooks
-from sid_index.api.neighbourhood import neighbourhood
 from sid_index.checks import check_finite
 from sid_index.dimension import diffusion
-from sid_index.dimension.neighbourhood import Graph, has_valid_lengths
-from sid_index.progress import showing_progress
-
-
-def spanner(
-    data: Any,
-    kind: str = "hsp",
-    k: int | None = None,
-    *,
-    progress: bool | None = None,
-    **search: Any,
-) -> Graph:
-    """A sparse graph (rows, stored points) whose entry (i, j) is the length of the edge i → j.
-
-    `kind` is "hsp", "knn", "rknn" or a plugin's. The HSP is drawn among the k nearest neighbours,
-    or among all points with `exact=True`. For the other arguments, see `neighbourhood`.
-    """
-    hooks.find("spanners", kind)
-    with showing_progress(progress):
-        return neighbourhood(data, k, progress=False, **search).spanner(kind)
+from sid_index.dimension.neighbourhood import Spanner, has_valid_lengths
 
 
 def smooth(
@@ -77,7 +56,7 @@ def propagate(
     return diffusion.propagated(first, weights, restart=restart, steps=steps)
 
 
-def _as_graph(graph: Any) -> Graph:
+def _as_graph(graph: Any) -> Spanner:
     if not sparse.issparse(graph):
         raise TypeError(
             f"graph must be a SciPy sparse matrix of edge lengths, as from sid_index.spanner, "
@@ -85,7 +64,7 @@ def _as_graph(graph: Any) -> Graph:
         )
     if graph.shape != (graph.shape[0],) * 2:
         raise ValueError(f"graph must be square, but has shape {graph.shape}.")
-    lengths = Graph(graph, dtype=np.float64, copy=True)
+    lengths = Spanner(graph, dtype=np.float64, copy=True)
     lengths.sum_duplicates()
     lengths.eliminate_zeros()
     if not has_valid_lengths(lengths):
@@ -93,7 +72,7 @@ def _as_graph(graph: Any) -> Graph:
     return lengths
 
 
-def _as_values(values: Any, graph: Graph) -> NDArray[np.float64]:
+def _as_values(values: Any, graph: Spanner) -> NDArray[np.float64]:
     array = np.array(values, np.float64)
     if array.shape != graph.shape[:1]:
         raise ValueError(

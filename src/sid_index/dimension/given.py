@@ -47,7 +47,7 @@ def _with_stores(near: Neighbourhood) -> Neighbourhood:
     vectors: Any = near.vectors
     if vectors is not None and not isinstance(vectors, Vectors):
         vectors = Vectors.view_of(as_matrix(vectors, "vectors"))
-    if near.queries is None:
+    if near.queries is None or near.distances is not None:
         return replace(near, vectors=vectors)
     near = replace(near, vectors=vectors)
     return replace(near, queries=as_floats(near.queries, "queries", near.points.dim))
