@@ -77,7 +77,7 @@ def test_a_host_without_some_rows_still_finds_the_others():
     host = hnsw(points, 16)
     kept[host.hnsw.entry_point] = False
     search = HostSearch.of(only_rows(read_host(host), kept))
-    assert (search.search(points[kept], 1)[:, 0] == np.arange(kept.sum())).mean() > 0.99
+    assert (search.at(64)(points[kept], 1)[:, 0] == np.arange(kept.sum())).mean() > 0.99
 
 
 def test_planted_faults_are_counted_named_and_advised_on():

@@ -54,5 +54,4 @@ def as_source(data: Any, metric: str | None) -> Source:
 
 
 def _indexed(vectors: Vectors, blueprint: Blueprint) -> Source:
-    metric = "hamming" if blueprint.dialect == "faiss-binary" else blueprint.metric
-    return Source(vectors, metric, codec_for(blueprint).to_stored)
+    return Source(vectors, blueprint.distance, codec_for(blueprint).to_stored)

@@ -14,7 +14,7 @@ from sid_index.engines.protocol import Places, Points
 from sid_index.hosts.adapter import Codec
 from sid_index.hosts.contents import Contents
 from sid_index.progress import stage
-from sid_index.report.host_search import SEARCHABLE, HostSearch, on_one_thread, only_rows
+from sid_index.report.host_search import HostSearch, is_searchable, on_one_thread, only_rows
 from sid_index.report.records import Comparison, HostTrials, Trial
 from sid_index.report.trials import Search, Trials, Truth
 from sid_index.search.scan import Found
@@ -53,7 +53,7 @@ def compare(
         for target in {*_TARGETS, settings.recall}:
             ours.at(target)
         of_host = None
-        if asked.outside is not None and host.blueprint.adapter in SEARCHABLE:
+        if asked.outside is not None and is_searchable(host.blueprint):
             trials, knob = _trials_of_host(points, host, asked, exact, truth)
             of_host = _host_trials(trials, knob, ours, settings.recall, k, len(asked.stored))
     return Comparison(
@@ -110,8 +110,8 @@ def _trials_of_host(
     kth = costs_at(true_places[:, -1:])
 
     def search_at(setting: int) -> Search:
-        searcher.turn_to(setting)
-        return lambda which: searcher.search(outside[which], k)
+        search = searcher.at(setting)
+        return lambda which: search(outside[which], k)
 
     def costs_of(rows: Places) -> NDArray[Any]:
         """A host rounds its own costs, so each result gets its true gap from the k-th neighbour."""

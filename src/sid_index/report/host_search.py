@@ -5,73 +5,45 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import faiss
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.hosts.contents import Arrays, Contents, Links
-from sid_index.hosts.faiss_host.parts import layers_of
-from sid_index.hosts.faiss_host.tuning import read_tuning, write_tuning
-from sid_index.hosts.graphs import Graph, upper_lists
-from sid_index.hosts.reading import write_host
+from sid_index.hosts.adapter import Searcher, SearchingAdapter
+from sid_index.hosts.contents import Blueprint, Contents, Links
+from sid_index.hosts.faiss_host.forks import one_thread
+from sid_index.hosts.graphs import Graph, graph_in, upper_lists
+from sid_index.hosts.reading import adapter_of, write_host
 from sid_index.kernels.threads import serial_blas, using_threads
 from sid_index.search.vectors import Vectors, block_slices
-
-SEARCHABLE = ("faiss", "hnswlib")  # a plugin's adapter only translates
-_KNOBS = ("ef", "efSearch", "nprobe")
 
 
 @dataclass(frozen=True, eq=False)
 class HostSearch:
     """A host whose labels are row numbers. `knob` names what trades its speed for recall."""
 
+    adapter: SearchingAdapter
     host: Any
     knob: str | None
 
     @classmethod
     def of(cls, contents: Contents) -> Self:
+        adapter: Any = adapter_of(contents.blueprint)
         host = write_host(replace(contents, labels=np.arange(len(contents.labels))))
-        if hasattr(host, "knn_query"):
-            host.set_num_threads(1)
-            return cls(host, "ef" if hasattr(host, "set_ef") else None)
-        tuning = read_tuning(layers_of(host))
-        return cls(host, next((knob for knob in _KNOBS if knob in tuning), None))
+        return cls(adapter, host, adapter.effort_setting(host))
 
-    def turn_to(self, value: int) -> None:
-        if self.knob == "ef":
-            self.host.set_ef(value)
-        elif self.knob is not None:
-            parts = layers_of(self.host)
-            write_tuning(parts, read_tuning(parts) | {self.knob: value})
+    def at(self, effort: int) -> Searcher:
+        return self.adapter.searcher(self.host, effort)
 
-    def search(self, queries: NDArray[Any], k: int) -> NDArray[np.int64]:
-        """Rows (m, k), padded with -1."""
-        if not hasattr(self.host, "knn_query"):
-            return self.host.search(queries, k)[1]
-        try:
-            return self.host.knn_query(queries, k)[0].view(np.int64)
-        except RuntimeError:  # hnswlib fails a whole batch if one query reaches too few rows
-            if len(queries) == 1:
-                return np.full((1, k), -1)
-            return np.vstack([self.search(query[None], k) for query in queries])
+
+def is_searchable(blueprint: Blueprint) -> bool:
+    return hasattr(adapter_of(blueprint), "searcher")
 
 
 @contextmanager
 def on_one_thread() -> Iterator[None]:
     """Run our kernels, BLAS and FAISS on the calling thread alone, whose CPU time is measured."""
-    before = faiss.omp_get_max_threads()
-    with using_threads(1), serial_blas():
-        faiss.omp_set_num_threads(1)
-        try:
-            yield
-        finally:
-            faiss.omp_set_num_threads(before)
-
-
-def graph_in(packed: Arrays) -> Graph:
-    """A blueprint's graph, with lists just wide enough."""
-    widths = (int(packed[f"{name}_counts"].max(initial=1)) for name in ("base", "upper"))
-    return Graph.unpacked(packed, *widths)
+    with using_threads(1), serial_blas(), one_thread():
+        yield
 
 
 def only_rows(contents: Contents, kept: NDArray[np.bool_]) -> Contents:
@@ -80,8 +52,7 @@ def only_rows(contents: Contents, kept: NDArray[np.bool_]) -> Contents:
         return contents
     rows, blueprint = np.flatnonzero(kept), contents.blueprint
     links = None
-    if blueprint.graph:
-        graph = graph_in(blueprint.graph)
+    if (graph := graph_in(blueprint)) is not None:
         _bridge(graph.base, kept, contents.vectors)
         blueprint = replace(blueprint, graph=_graph_among(graph, kept).packed())
     elif contents.links is not None:

@@ -12,12 +12,12 @@ from sid_index.core.state import Settings
 from sid_index.engines.protocol import Points
 from sid_index.hosts.adapter import Codec
 from sid_index.hosts.contents import Contents
+from sid_index.hosts.graphs import graph_in
 from sid_index.index.base import Index, checked_sample
 from sid_index.index.names import Name, namer_of
 from sid_index.kernels.threads import using_threads
 from sid_index.progress import showing_progress, stage
 from sid_index.report.comparison import compare
-from sid_index.report.host_search import graph_in
 from sid_index.report.records import Findings, Health, Listed, Share
 from sid_index.report.report import Report
 from sid_index.search.duplicates import first_copies
@@ -72,7 +72,7 @@ def _findings(
         points=len(values),
         measured_points=len(values),
         dimension=host.blueprint.dim,
-        metric="hamming" if host.blueprint.dialect == "faiss-binary" else host.blueprint.metric,
+        metric=host.blueprint.distance,
         estimator=settings.estimator,
         median_id=float(np.median(values)),
         id_percentiles={q: float(np.percentile(values, q)) for q in _PERCENTILES},
@@ -113,9 +113,8 @@ def live_vectors_of(host: Contents) -> Vectors:
 
 def unreachable_in(host: Contents) -> Rows | None:
     """Of the live rows, those to which no path leads from any upper level of the host's graph."""
-    if not host.blueprint.graph:
+    if (graph := graph_in(host.blueprint)) is None:
         return None
-    graph = graph_in(host.blueprint.graph)
     starts = np.union1d(np.flatnonzero(graph.levels), graph.entry)
     used = graph.base >= 0
     edges = np.ones(used.sum()), graph.base[used], np.append(0, used.sum(axis=1).cumsum())
