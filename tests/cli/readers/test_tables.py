@@ -88,6 +88,7 @@ def test_dates_become_text_that_sorts(tmp_path):
 
 def test_json_fields_may_nest_change_type_and_come_late(tmp_path, monkeypatch):
     monkeypatch.setattr(lines, "_BLOCK_CHARACTERS", 1)
+    monkeypatch.setattr(lines, "_BLOCK_ROWS", 1)
     (tmp_path / "a.jsonl").write_text(
         '{"id": 1, "values": [1, 2], "metadata": {"page": 3}}\n\n'
         '{"id": "b", "values": [0.5, 4], "metadata": {"page": "iv"}, "late": true}\n'

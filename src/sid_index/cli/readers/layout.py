@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from sid_index.checks import MAX_DIM, check_size
 from sid_index.cli.readers.cells import kind_of_cell, kind_of_column
 from sid_index.cli.readers.columns import Kind, check_unique, is_id_name
 from sid_index.cli.readers.lines import Record, cells_of, records_of
@@ -19,6 +20,7 @@ SAMPLE_ROWS = 50
 _DELIMITERS = "\t;,| "
 _VALUES = (Kind.NUMBER, Kind.LIST, Kind.BARE_LIST)
 _INTEGER = re.compile(r"\s*[-+]?[0-9]{1,30}\s*")
+_SCORED_CELLS = 2_000  # of each row
 _LEAST_ROW_NUMBERS = 5  # fewer numbers could count up by chance
 
 Cells = Sequence[str]
@@ -49,7 +51,9 @@ def _score(head: Sequence[tuple[int, str]], delimiter: str) -> tuple[float, int,
         return 0, 0, 0
     records = _regular(records)
     last = records[-5:]  # enough, and past any title
-    cells = [(cell, kind_of_cell(cell)) for row in _rows(last, delimiter) for cell in row]
+    cells = [
+        (cell, kind_of_cell(cell)) for row in _rows(last, delimiter) for cell in row[:_SCORED_CELLS]
+    ]
     kinds = _VALUES if last[0].width > 1 else (Kind.LIST,)  # uncut, 1,5 would pass for a number
     share = _digits(c for c, kind in cells if kind in kinds) / (_digits(c for c, _ in cells) or 1)
     bare = sum(kind is Kind.BARE_LIST for _, kind in cells)
@@ -71,10 +75,12 @@ def is_comment(record: Record, delimiter: str, width: int) -> bool:
 
 
 def find_layout(records: list[Record], delimiter: str, has_header: bool | None) -> Layout:
-    rows = _rows(_regular(records), delimiter)
-    columns = zip(*rows[len(rows) // 2 :][-5:], strict=True)
+    regular = _regular(records)
+    if (width := regular[0].width) > 2 * MAX_DIM:  # too wide, whichever columns are left out
+        check_size(0, width)
+    rows = _rows(regular[len(regular) // 2 :][-5:], delimiter)
+    columns = zip(*rows, strict=True)
     valued = [at for at, cells in enumerate(columns) if kind_of_column(cells) in _VALUES]
-    width = len(rows[0])
     records = _after_titles(records, delimiter, width, valued)
     if has_header is None:
         has_header = _is_header(records, delimiter, width, valued)
@@ -84,7 +90,9 @@ def find_layout(records: list[Record], delimiter: str, has_header: bool | None) 
     if not full:
         raise ValueError("It has a header but no rows of data. Save it again with its rows.")
     names = _names(header, delimiter, width) if header else [str(at) for at in range(width)]
-    sample = dict(zip(names, (c.to_pylist() for c in cells_of(full, delimiter)), strict=True))
+    sample: dict[str, Cells] = dict(
+        zip(names, zip(*_rows(full, delimiter), strict=True), strict=True)
+    )
     kinds = {name: kind_of_column(cells) for name, cells in sample.items()}
     if header:  # an empty column under a number is a lost coordinate, which must be refused
         kinds |= {n: Kind.NUMBER for n in names if n.isdecimal() and kinds[n] is Kind.OTHER}
@@ -96,6 +104,8 @@ def find_layout(records: list[Record], delimiter: str, has_header: bool | None) 
 
 
 def _rows(records: Sequence[Record], delimiter: str) -> list[Cells]:
+    if not any('"' in record.text for record in records):  # pyarrow's set-up is slow for wide rows
+        return [record.text.split(delimiter) for record in records]
     return list(zip(*(column.to_pylist() for column in cells_of(records, delimiter)), strict=True))
 
 

@@ -12,6 +12,7 @@ import pyarrow.csv
 from sid_index.cli.readers.records import decoding, local_stream
 
 _BLOCK_CHARACTERS = 1 << 22
+_BLOCK_ROWS = 256  # at least, since each column of a block has a fixed cost
 
 
 class Record(NamedTuple):
@@ -99,7 +100,7 @@ def in_blocks(records: Iterable[Numbered]) -> Iterator[list[Numbered]]:
     for record in records:
         block.append(record)
         size += len(record[1])
-        if size > _BLOCK_CHARACTERS:
+        if size > _BLOCK_CHARACTERS and len(block) >= _BLOCK_ROWS:
             yield block
             block, size = [], 0
     if block:

@@ -13,6 +13,8 @@ from sid_index.cli.readers.tables import Batch, read_table
 _COUNTS = re.compile(r"([0-9]{1,18}) ([0-9]{1,18})\s*")  # word2vec's first line: rows, dimension
 _FRACTION = r"[-+]?[0-9]*+\.[0-9]++(?:[eE][-+]?[0-9]++)?"
 _WORD_ROW = re.compile(rf"([^ \t]+)(?: (?:{_FRACTION}|[-+]?[0-9]++(?:[eE][-+]?[0-9]++)?))++\s*")
+# Not a number, nor cells between other delimiters, nor text in quotes.
+_PLAIN_WORD = re.compile(r'[,;|"]|[^\d,;|"]+|[^\W\d][^,;|"]*')
 
 
 def are_word_vectors(head: list[tuple[int, str]], request: Request) -> bool:
@@ -22,8 +24,8 @@ def are_word_vectors(head: list[tuple[int, str]], request: Request) -> bool:
     if _declared_shape(head):
         return True
     rows = [_WORD_ROW.fullmatch(line) for _, line in head[:20]]
-    words = sum(bool(row and re.fullmatch(r'[^\W\d][^,;|"]*', row[1])) for row in rows)
-    has_header = bool(head) and not re.search(_FRACTION, head[0][1])
+    words = sum(bool(row and _PLAIN_WORD.fullmatch(row[1])) for row in rows)
+    has_header = bool(head) and "." not in head[0][1].partition(" ")[2]
     is_table = any(re.match(r'"[^"]* [^"]*" |[^ ]+  ', line) for _, line in head)  # quoted, aligned
     return 2 * words >= len(rows) > 0 and rows[0] is not None and not has_header and not is_table
 
