@@ -9,6 +9,7 @@ import pytest
 from index.scenes import judged
 
 import sid_index
+from sid_index.search.code_design import GRID_STEP
 
 COUNT = 30_000
 _rng = np.random.default_rng(0)
@@ -130,3 +131,28 @@ def test_filtered_searches_are_checked_under_their_own_filters():
     index.maintain()
     stats = index.stats()
     assert stats["queries"] == 200 and stats["checks"] > 0 and stats["recall"] > 0.97
+
+
+def test_the_work_follows_the_rows_that_pass():
+    def explained(queries, **where):
+        return built().explain(queries, 10, where=where)
+
+    few = explained(QUERIES, random={"$lt": 300})
+    assert set(few.reason) == {"scan"} and set(few.estimates) == {300}
+    assert np.median(explained(QUERIES, random={"$lt": 27_000}).estimates) < 2000
+    half = {"$lt": COUNT // 2}
+    assert np.median(explained(NEAR[:50], topic=half).estimates) < 2000
+    # A walk whose region is excluded gives up long before it costs as much as the scan.
+    assert np.median(explained(FAR[-20:], topic=half).estimates) < 1.1 * COUNT / 2
+
+
+@pytest.mark.parametrize("bits", [2, 4, 7])
+def test_codes_of_every_size_give_the_same_answers_in_a_batch(bits, monkeypatch):
+    monkeypatch.setattr("sid_index.search.code_design.GRID_STEP", {bits: GRID_STEP[bits]})
+    rows = np.hstack([ROWS[:6000], ROWS[6000:12_000]])
+    index, queries = sid_index.build(rows, "Flat", adapt=False), np.hstack([NEAR, FAR])[:41]
+    assert index._engine.state.graph.coder.bits == bits
+    params = faiss.SearchParameters(sel=faiss.IDSelectorRange(0, 701))
+    answer = search(index, queries, 10, params=params)
+    np.testing.assert_array_equal(answer[0], one_by_one(index, queries, 10, params=params)[0])
+    assert judged(answer, queries, rows[:701], np.arange(701)) >= 0.95

@@ -18,6 +18,7 @@ from sid_index.attributes.keys import (
     FLOAT,
     INTEGER,
     KINDS,
+    MOST,
     NO_TAGS,
     STRING,
     UNKNOWN,
@@ -28,6 +29,7 @@ from sid_index.attributes.keys import (
 )
 from sid_index.attributes.values import Values, spans
 from sid_index.kernels.structs import Struct
+from sid_index.search.conditions import InColumn
 from sid_index.search.row_tests import COLUMN, MERGED, MISSING, hints_of
 
 _LEAST_RECENT = 64
@@ -115,10 +117,13 @@ class Column:
             keys, words = self._keys_of_words(values)
         elif (values.form, column.form) == (INTEGER, FLOAT):
             keys = as_float_keys(keys, name)
-        return column._with_entries(rows.repeat(np.diff(values.starts)), keys, words)
+        rows = rows if len(keys) == len(rows) else rows.repeat(np.diff(values.starts))
+        return column._with_entries(rows, keys, words)
 
     def with_copies(self, sources: NDArray[Any], targets: NDArray[Any]) -> "Column":
         """The targets ascend."""
+        if not (self._has_value(targets) or self._has_value(sources)):
+            return self
         starts, keys = self._keys_of(sources)
         return self._with_entries(targets.repeat(np.diff(starts)), keys, self.recent.words)
 
@@ -161,6 +166,9 @@ class Column:
             and (self.form != STRING or ((values >= 0) & (values < words)).all())
         )
 
+    def _has_value(self, rows: NDArray[Any]) -> bool:
+        return len(InColumn(self.struct, (NO_TAGS, MOST), False).among(rows.astype(np.int32))) > 0
+
     def _fit_for(self, name: str, values: Values) -> "Column":
         """This column, in a form that also holds the values."""
         column = replace(self, has_lists=True) if values.has_lists > self.has_lists else self
@@ -179,7 +187,7 @@ class Column:
     def _keys_of_words(self, values: Values) -> tuple[Keys, tuple[str, ...]]:
         """The keys of strings in this column, and its recent words with the new ones."""
         table, words = np.zeros(len(values.words), np.int64), list(self.recent.words)
-        for place in np.unique(values.keys[values.keys >= 0]).tolist():
+        for place in sorted(set(values.keys[values.keys >= 0].tolist())):
             if (key := self.key_of_word(values.words[place])) is None:
                 key = len(self.merged.words) + len(words)
                 words.append(values.words[place])

@@ -8,22 +8,24 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from sid_index.attributes.column import Column
-from sid_index.attributes.keys import FLOAT, LEAST, MOST, STRING, UNKNOWN, key_of_float
+from sid_index.attributes.keys import FLOAT, INTEGER, LEAST, MOST, STRING, UNKNOWN, key_of_float
 
 _COMPARISONS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
 
 
+def key_of(column: Column, operand: Any) -> int | None:
+    """None if no value of the column could equal the operand."""
+    if column.form == STRING:
+        return column.key_of_word(operand)
+    if column.form == UNKNOWN:
+        return None
+    below, above = _keys_around(column, operand)
+    return below if below == above and LEAST <= below <= MOST else None
+
+
 def equal_to(column: Column, operands: Iterable[Any]) -> list[int]:
-    keys = set()
-    for operand in operands if column.form != UNKNOWN else ():
-        if column.form == STRING:
-            if (key := column.key_of_word(operand)) is not None:
-                keys.add(key)
-        else:
-            below, above = _keys_around(column, operand)
-            if below == above and LEAST <= below <= MOST:
-                keys.add(below)
-    return _runs(sorted(keys))
+    keys = {key_of(column, operand) for operand in operands}
+    return _runs(sorted(key for key in keys if key is not None))
 
 
 def within(column: Column, bounds: Mapping[str, Any]) -> list[int]:
@@ -54,6 +56,8 @@ def complement(intervals: list[int]) -> list[int]:
 
 def _keys_around(column: Column, operand: Any) -> tuple[int, int]:
     """The last key at or below the operand, and the first at or above it."""
+    if type(operand) is int and column.form == INTEGER:
+        return operand, operand
     if column.form == STRING:
         words = column.merged.words
         return bisect_right(words, operand) - 1, bisect_left(words, operand)

@@ -11,7 +11,7 @@ from sid_index.attributes.column import Column
 from sid_index.attributes.keys import KINDS
 from sid_index.attributes.values import Values
 
-_NO_ROW = 1 << 31
+_NO_ROW = (1 << 31) - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +80,8 @@ class Attributes:
 
 def _last_for_each(rows: NDArray[Any], places: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     """The distinct rows, ascending, and the greatest place of each."""
+    if len(rows) == 1:
+        return rows, places
     order = np.lexsort((places, rows))
     rows, places = rows[order], places[order]
     is_last = np.ones(len(rows), np.bool_)

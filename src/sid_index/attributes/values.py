@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cache
 from itertools import chain
 from numbers import Integral, Real
 from typing import Any, Self
@@ -28,6 +27,8 @@ from sid_index.search.row_tests import MISSING
 
 LISTS = (list, tuple, set, frozenset, np.ndarray)
 
+_COMMON_FORMS = {bool: BOOLEAN, int: INTEGER, float: FLOAT, str: STRING, np.int64: INTEGER}
+
 
 @dataclass(frozen=True)
 class Values:
@@ -43,6 +44,8 @@ class Values:
         return len(self.starts) - 1
 
     def take(self, places: NDArray[Any]) -> Self:
+        if len(self.keys) == len(self):
+            return replace(self, starts=np.arange(len(places) + 1), keys=self.keys[places])
         starts, entries = spans(self.starts[places], self.starts[places + 1])
         return replace(self, starts=starts, keys=self.keys[entries])
 
@@ -64,9 +67,12 @@ def parse_columns(columns: Mapping[str, Any], count: int) -> dict[str, Values]:
     return {name: _parsed(name, values, count) for name, values in columns.items()}
 
 
-@cache
-def form_of(kind: type) -> str | None:
-    """How single values of a type are held; None if they cannot be."""
+def form_of(value: Any) -> str | None:
+    """How a single value is held; None if it cannot be."""
+    return _COMMON_FORMS.get(type(value)) or _form_of_type(type(value))
+
+
+def _form_of_type(kind: type) -> str | None:
     if issubclass(kind, bool | np.bool_):
         return BOOLEAN
     if issubclass(kind, str):
@@ -98,14 +104,14 @@ def _parsed(name: str, values: Any, count: int) -> Values:
 def _as_sequence(name: str, values: Any) -> list[Any] | NDArray[Any]:
     """A flat array of numbers or booleans, or else a list."""
     if hasattr(values, "to_pylist"):  # Arrow, whose own conversion keeps integers beside nulls
-        return values.to_pylist()  # type: ignore[no-any-return]
+        return values.to_pylist()
     if hasattr(values, "isna") and not isinstance(values.dtype, np.dtype):  # pandas, likewise
-        return values.to_numpy(object, na_value=None).tolist()  # type: ignore[no-any-return]
+        return values.to_numpy(object, na_value=None).tolist()
     if hasattr(values, "__array__") and (array := np.asarray(values)).ndim:
         if array.dtype.kind in "mM":
             raise _unknown_type(name, array.dtype.type)
         is_plain = array.ndim == 1 and array.dtype.kind in "biuf"
-        return array if is_plain else array.tolist()  # type: ignore[no-any-return]
+        return array if is_plain else array.tolist()
     if isinstance(values, str | bytes | Mapping | set | frozenset) or not np.iterable(values):
         raise TypeError(
             f"The attribute {name!r} needs a sequence with one value per id, but is {values!r}. "
@@ -140,7 +146,7 @@ def _keys_of_items(
         if isinstance(item, _NoTags):
             keys[place] = NO_TAGS
         elif not _is_missing(item):
-            if (form := form_of(type(item))) is None:
+            if (form := form_of(item)) is None:
                 raise _unknown_type(name, type(item))
             places.setdefault(form, []).append(place)
     if len(kinds := sorted({str(KINDS[form]) for form in places})) > 1:

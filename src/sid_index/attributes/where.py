@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from sid_index.attributes.column import Column
-from sid_index.attributes.intervals import complement, equal_to, within
+from sid_index.attributes.intervals import complement, equal_to, key_of, within
 from sid_index.attributes.keys import KINDS, MOST, NO_TAGS, UNKNOWN
 from sid_index.attributes.table import Attributes
 from sid_index.attributes.values import LISTS, form_of
@@ -47,8 +47,9 @@ def condition_of(where: Where, attributes: Attributes, strict: bool = True) -> C
 
 
 def _tests_of(name: str, column: Column, test: Any) -> list[Condition]:
-    if not isinstance(test, _MAPPINGS):
-        return [_having(column, equal_to(column, [_checked(name, column, test)]))]
+    if type(test) in (int, str) or not isinstance(test, _MAPPINGS):
+        key = key_of(column, _checked(name, column, test))
+        return [NOTHING if key is None else InColumn(column.struct, (key, key), column.has_lists)]
     if not test:
         raise ValueError(f"where has no test for {name!r}. Give a value, or one of {_OPERATORS}.")
     tests, bounds = [], {}
@@ -97,7 +98,7 @@ def _listed(operator: str, operand: Any) -> list[Any]:
 
 
 def _checked(name: str, column: Column, operand: Any) -> Any:
-    form = form_of(type(operand))
+    form = form_of(operand)
     if form is None or operand != operand:
         raise TypeError(
             f"where tests {name!r} against {operand!r}, of type {type(operand).__name__}. Use a "

@@ -61,7 +61,7 @@ class InRange(_LabelTest):
 
     def rows(self, count: int) -> RowList:
         if not self._source.labels_are_rows:
-            return row_tests.matching_labels(self.program, count)  # type: ignore[no-any-return]
+            return row_tests.matching_labels(self.program, count)
         start, stop = (min(max(end, 0), count) for end in (self._least, self._most + 1))
         rows = np.arange(start, stop, dtype=np.int32)
         return rows if self._source.live is None else self.among(rows)
@@ -78,7 +78,7 @@ class InBitmap(_LabelTest):
 
     def rows(self, count: int) -> RowList:
         listing = row_tests.set_bits if self._source.labels_are_rows else row_tests.matching_labels
-        return listing(self.program, count)  # type: ignore[no-any-return]
+        return listing(self.program, count)
 
 
 class Calling(_LabelTest):

@@ -96,14 +96,14 @@ class InColumn(Test):
         self._may_repeat = may_repeat
 
     def listing_cost(self) -> float:
-        return row_tests.count_entries(self.program)  # type: ignore[no-any-return]
+        return row_tests.count_entries(self.program)
 
     def rows(self, count: int) -> RowList:
         rows: RowList = row_tests.matching_entries(self.program)
         return _distinct(rows, count) if self._may_repeat else rows
 
     def among(self, rows: RowList) -> RowList:
-        return row_tests.matching_among(self.program, rows)  # type: ignore[no-any-return]
+        return row_tests.matching_among(self.program, rows)
 
 
 class InMask(Test):
@@ -198,7 +198,7 @@ def rows_in(mask: Mask) -> RowList:
 
 def _distinct(rows: RowList, count: int) -> RowList:
     if len(rows) > _WORTH_BITS * count:
-        return row_tests.distinct_rows(rows, count)  # type: ignore[no-any-return]
+        return row_tests.distinct_rows(rows, count)
     rows.sort()
     is_new = np.ones(len(rows), np.bool_)
     np.not_equal(rows[1:], rows[:-1], out=is_new[1:])

@@ -220,7 +220,7 @@ def sampled_share(program: Program, count: int, live: NDArray[np.bool_]) -> floa
     while tested < min(_SAMPLES, count) and passed < _ENOUGH_PASSED:
         tested += 1
         row = sampled_row(tested, count)
-        passed += passes(start_of(program), row) and (len(live) == 0 or live[row])
+        passed += passes(start_of(program), row) and (len(live) == 0 or bool(live[row]))
     unlock(held)
     return passed / max(tested, 1)
 

@@ -245,7 +245,7 @@ def _typical_error(
         rows[count] = sampled_row(step, graph.count)
         count += len(live) == 0 or live[rows[count]]
     if count < _ERROR_SAMPLES:
-        return MOST
+        return float(MOST)
     estimate(probe, coder, graph.codes, rows, _ERROR_SAMPLES, estimates)
     summed = squares = 0.0
     for at in range(_ERROR_SAMPLES):
