@@ -1,5 +1,6 @@
-"""From what sample queries needed to the least effort that keeps a recall, with a margin."""
+"""From what sample queries needed to the least efforts that keep a recall, with a margin."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,20 +10,24 @@ from numpy.typing import NDArray
 
 from sid_index.calibration.bounds import FEWEST_IN_GROUP, least_effort, lowest_bound, merged
 from sid_index.calibration.sampling import Sample
-from sid_index.calibration.stand_ins import STORED
+from sid_index.calibration.stand_ins import MIXED, STORED
 from sid_index.search.effort import Effort
 from sid_index.search.graph import Graph
 from sid_index.search.trace import Trace
 from sid_index.search.vectors import Floats
 from sid_index.search.walk import HARDNESS, RADIUS_RATIO
 
+UNUSUAL_ERRORS = 1.0, 2.0  # the margin for each kind of stand-in, and for all, in standard errors
+
+_FAR_ERRORS = 0.0, 1.5  # smaller, since a floor on the ratio adds to them
 _CODE_SHARES = (0.12, 0.02, 0)  # of the misses that a recall allows, the part left to the codes
-_FEWEST_MISSES = 30  # from which a class's ratio is told apart from the others'
-_SKEWS = (-0.25, 0, 0.25, 0.5, 0.8)
-_TYPICAL_RECALL = 0.95
-_LEAST_RATIO = 0.05  # stands for the none that rows need if they turn up before a walk settles
+_FEWEST_MISSES = 30  # from which one group's ratio is told apart from another's
+_LEAST_RATIO = np.float32(0.05)  # for rows that turn up before a walk has settled
 _ROUNDING = 1 + 1e-5
-USUAL_ERRORS, UNUSUAL_ERRORS = (0.0, 0.0), (1.0, 2.0)  # in each kind of stand-in, and in all
+_CLASS_SKEW = 0.1  # some hard queries pass for easier ones, so the harder classes miss less
+_BAND_SKEW = 0.4  # a miss saves more work in a costly band
+_MOST_SKEW = 1.6
+_CAREFUL_POWER = 0.6  # hard queries' needs vary less with band and class than stored points' do
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,12 +38,6 @@ class Cuts:
     bands: Floats
     usual: int
 
-    def classes_of(self, notes: Floats) -> NDArray[np.int64]:
-        return np.searchsorted(self.classes, notes[:, HARDNESS], side="right")
-
-    def bands_of(self, notes: Floats) -> NDArray[np.int64]:
-        return np.searchsorted(self.bands, notes[:, RADIUS_RATIO], side="right")
-
 
 class Cell(NamedTuple):
     """The efforts for one k and one recall."""
@@ -48,36 +47,40 @@ class Cell(NamedTuple):
     work: Floats  # (bands,) inf where no ratio was shown to keep the recall
 
 
+class _Fit(NamedTuple):
+    needs: Floats  # (m, k) in units of the shape that was given; inf beyond the margin
+    level: float  # the factor on that shape which keeps the recall
+    margin: float
+
+
 class _Pool:
-    """What the stand-ins of one or more bands needed for their k nearest neighbours."""
+    """What some stand-ins needed for their k nearest neighbours."""
 
     def __init__(self, trace: Trace, cell: int, k: int, members: NDArray[Any]) -> None:
         self.members = members
-        self.ratios = np.maximum(trace.ratios[members, cell, :k], np.float32(_LEAST_RATIO))
+        self.ratios = np.maximum(trace.ratios[members, cell, :k], _LEAST_RATIO)
         self._margins = trace.margins[members, cell, :k]
         self._sorted_margins = np.sort(self._margins, axis=None)
         self._sorted_work = np.sort(trace.work[members, :k], axis=None)
 
-    def fitted(self, recall: float, shape: Any, bound: Any) -> tuple[Floats, float, float] | None:
-        """Under the least margin that will do: the needs over `shape`, their level, the margin."""
-        for share in _CODE_SHARES if len(self.members) else ():
+    def fitted(
+        self, recall: float, shape: Any, bound: Any, shares: tuple[float, ...] = _CODE_SHARES
+    ) -> _Fit | None:
+        """Under the least margin that will do."""
+        for share in shares if len(self.members) else ():
             margin = max(_upper(self._sorted_margins, share * (1 - recall)), 0) * _ROUNDING
             needs = np.where(self._margins <= margin, self.ratios / shape, np.float32(np.inf))
             if (level := least_effort(needs, recall, bound)) is not None:
-                return needs, level, margin
+                return _Fit(needs, level * _ROUNDING, margin)
         return None
 
-    def work(self, found: float) -> float:
+    def work(self, found: Any) -> float:
         """The fixed budget of estimates that would find this share of the neighbours."""
-        return _upper(self._sorted_work, 1 - found)
+        return _upper(self._sorted_work, 1 - float(found))
 
 
 class Needs:
-    """What the queries of a trace needed at one k.
-
-    Every band must keep the recall by itself, so that it holds for any mix of queries: the usual
-    bands on stored points, and the others on each kind of stand-in. So must every partition.
-    """
+    """What the stand-ins of a trace needed at one k."""
 
     def __init__(
         self,
@@ -89,90 +92,112 @@ class Needs:
         partitions: NDArray[Any],
     ) -> None:
         self._cuts, self._kinds, self._partitions = cuts, kinds, partitions
-        self._classes, bands = cuts.classes_of(trace.notes), cuts.bands_of(trace.notes)
-        counted = (bands < len(cuts.bands)) & ((kinds == STORED) | (bands >= cuts.usual))
-        self._pools: list[tuple[NDArray[Any], _Pool]] = []
-        for first, last in ((0, cuts.usual), (cuts.usual, len(cuts.bands))):
-            inside = np.flatnonzero(counted & (first <= bands) & (bands < last))
-            groups = merged(bands[inside]) if len(inside) else inside
-            for members in (inside[groups == each] for each in np.unique(groups)):
-                served = np.arange(bands[members].min(), bands[members].max() + 1)
-                self._pools.append((served, _Pool(trace, cell, k, members)))
-        stored = np.flatnonzero(kinds == STORED)
-        ratios, classes = (
-            np.maximum(trace.ratios[stored, cell, :k], _LEAST_RATIO),
-            self._classes[stored],
-        )
-        by_class = (ratios[classes == each] for each in range(len(cuts.classes) + 1))
-        # A class with few queries borrows all of them.
-        self._by_class = [
-            np.sort(r if len(r) >= FEWEST_IN_GROUP else ratios, axis=None) for r in by_class
+        self._pool = partial(_Pool, trace, cell, k)
+        self._classes = np.searchsorted(cuts.classes, trace.notes[:, HARDNESS], side="right")
+        self._bands = np.searchsorted(cuts.bands, trace.notes[:, RADIUS_RATIO], side="right")
+        usual, far = self._bands < cuts.usual, self._bands < len(cuts.bands)
+        self._usual = list(self._pools(usual & (kinds == STORED)))
+        self._far = list(self._pools(far & ~usual & (kinds != MIXED)))
+        self._others: dict[bytes, _Pool] = {}
+        stored = self._pool(np.flatnonzero(kinds == STORED))
+        classes = self._classes[stored.members]
+        by_class = (stored.ratios[classes == each] for each in range(len(cuts.classes) + 1))
+        self._by_class = [  # a class with few queries borrows all of them
+            np.sort(each if len(each) >= FEWEST_IN_GROUP else stored.ratios, axis=None)
+            for each in by_class
         ]
 
-    def best_skew(self) -> float:
-        """The skew for `least_effort` that needs the lowest ratios."""
-
-        def cost(skew: float) -> float:
-            ratios, _, work = self.least_effort(_TYPICAL_RECALL, skew)
-            usual = slice(self._cuts.usual)
-            if np.isinf(work[usual]).all():
-                return np.inf
-            typical = np.median(ratios[usual][np.isfinite(work[usual])], axis=0)
-            return float(np.mean(list(map(self._effort_of, self._by_class, typical))))
-
-        return min(_SKEWS, key=cost) if len(self._cuts.classes) else 0
-
-    @staticmethod
-    def _effort_of(rising: Floats, ratio: float) -> float:
-        """Work grows about as a root of the inverse share of misses, and with the class's ratio."""
-        missed = 1 - np.searchsorted(rising, np.float32(ratio)) / (len(rising) + 1)
-        return float(missed**-0.5)
-
-    def least_effort(self, recall: float, skew: float = 0) -> Cell:
-        """Some hard queries pass for easier ones, so `skew` lets the harder classes miss less."""
+    def trusting_effort(self, recall: float) -> Cell:
+        """It holds for stored points in every partition, and for each far kind in each far band."""
         bands, classes = len(self._cuts.bands) + 1, len(self._by_class)
-        shape = self._shape((1 - recall) * np.exp(skew * np.linspace(1, -1, classes)))
-        cell = Cell(
-            np.zeros((bands, classes), "f4"), np.zeros(bands, "f4"), np.full(bands, np.inf, "f4")
-        )
-        usual = []
-        for served, pool in self._pools:
-            is_usual = served[0] < self._cuts.usual
-            own_shape = shape if is_usual else np.ones_like(shape)
-            errors = USUAL_ERRORS if is_usual else UNUSUAL_ERRORS
-            bound = partial(_bound, merged(self._kinds[pool.members]), errors)
-            fit = pool.fitted(recall, own_shape[self._classes[pool.members], None], bound)
-            if fit is not None:
-                needs, level, cell.margins[served] = fit
-                cell.ratios[served] = own_shape * level * _ROUNDING
-                cell.work[served] = pool.work(float((needs <= level).mean()))
-                if is_usual:
-                    usual.append((served, pool, needs / np.float32(level)))
-        self._hold_in_partitions(cell, recall, usual)
+        ratios = np.zeros((bands, classes), np.float32)
+        cell = Cell(ratios, np.zeros(bands, np.float32), np.full(bands, np.inf, np.float32))
+        self._fit_usual(cell, recall)
+        # Noise flattens distances, so noisy stand-ins need low ratios. Other far queries do not.
+        floor = ratios[: self._cuts.usual].max(axis=0)
+        for served, pool in self._far:
+            if fit := pool.fitted(recall, np.float32(1), self._bound_by_kind(pool, _FAR_ERRORS)):
+                ratios[served], cell.margins[served] = np.maximum(floor, fit.level), fit.margin
+                cell.work[served] = pool.work((fit.needs <= fit.level).mean())
         return cell
 
-    def _hold_in_partitions(self, cell: Cell, recall: float, usual: list[Any]) -> None:
-        """Raise the usual bands together, until every partition's bound reaches the recall."""
-        if not usual:
-            return
-        members = np.concatenate([pool.members for _, pool, _ in usual])
-        bound = partial(_bound, merged(self._partitions[members]), None)
-        level = least_effort(np.concatenate([needs for _, _, needs in usual]), recall, bound)
-        for served, pool, needs in usual:
-            if level is None:
-                cell.work[served] = np.inf
-            elif level > 1:
-                cell.ratios[served] *= level
-                cell.work[served] = pool.work(float((needs <= level).mean()))
+    def careful_effort(self, recall: float, trusting: Cell) -> Cell:
+        """It holds for every kind of stand-in: among the usual bands, and among the far ones."""
+        cell = Cell(*map(np.copy, trusting))
+        shape, vouched = trusting.ratios**_CAREFUL_POWER, np.isfinite(trusting.work)
+        is_usual, level = np.arange(len(vouched)) < self._cuts.usual, 0.0
+        for served in (vouched & is_usual, vouched & ~is_usual):
+            pool = self._others_in(served)
+            if len(pool.members) >= FEWEST_IN_GROUP:
+                own = shape[self._bands[pool.members], self._classes[pool.members], None]
+                bound = self._bound_by_kind(pool, UNUSUAL_ERRORS)
+                if (fit := pool.fitted(recall, own, bound, _CODE_SHARES[1:])) is None:
+                    cell.work[served] = np.inf
+                    continue
+                level, work = max(level, fit.level), pool.work((fit.needs <= fit.level).mean())
+                cell.margins[served] = np.maximum(cell.margins[served], fit.margin)
+                # Most queries are far easier than the hardest kind.
+                cell.work[served] *= np.maximum(work / (cell.work[served] + 1), 1) ** 0.5
+            cell.ratios[served] = np.maximum(cell.ratios[served], shape[served] * level)
+        return cell
 
-    def _shape(self, missed: NDArray[np.float64]) -> Floats:
+    def _fit_usual(self, cell: Cell, recall: float) -> None:
+        """A ratio for each class, times one for each band, times the least that partitions need."""
+        shape, fits = self._class_shape(recall), []
+        for (served, pool), missed in zip(self._usual, self._band_misses(recall), strict=True):
+            own = shape[self._classes[pool.members], None]
+            if fit := pool.fitted(1 - missed, own, _mean):
+                fits.append((served, pool, fit))
+        if not fits:
+            return
+        members = np.concatenate([pool.members for _, pool, _ in fits])
+        needs = np.concatenate([fit.needs / np.float32(fit.level) for _, _, fit in fits])
+        bound = partial(_bound, merged(self._partitions[members]), ())
+        if (level := least_effort(needs, recall, bound)) is None:
+            return
+        for served, pool, fit in fits:
+            cell.ratios[served] = shape * fit.level * level * _ROUNDING
+            cell.margins[served] = fit.margin
+            cell.work[served] = pool.work((fit.needs <= fit.level * level).mean())
+
+    def _band_misses(self, recall: float) -> list[float]:
+        """The share of neighbours that each usual pool may miss."""
+        if not self._usual:
+            return []
+        sizes = np.array([pool.ratios.size for _, pool in self._usual])
+        skews = np.array([pool.work(recall) + 1 for _, pool in self._usual]) ** _BAND_SKEW
+        skews = (skews / np.average(skews, weights=sizes)).clip(1 / _MOST_SKEW, _MOST_SKEW)
+        return list(((1 - recall) * skews).clip(max=0.6))
+
+    def _class_shape(self, recall: float) -> Floats:
         """Per class, the ratio that misses about its share, if the sample can show so few."""
+        missed = (1 - recall) * np.exp(_CLASS_SKEW * np.linspace(1, -1, len(self._by_class)))
         missed *= max(_FEWEST_MISSES / min(map(len, self._by_class)) / missed.mean(), 1)
-        least = np.float32(_LEAST_RATIO)
-        needing = [1 - np.searchsorted(r, least, side="right") / len(r) for r in self._by_class]
+        needing = [1 - np.searchsorted(r, _LEAST_RATIO, "right") / len(r) for r in self._by_class]
         shares = np.minimum(missed, np.multiply(needing, 0.9))
         shape = np.array(list(map(_upper, self._by_class, shares)), np.float32)
-        return shape if shape.min() > least else np.ones_like(shape)
+        return shape if shape.min() > _LEAST_RATIO else np.ones_like(shape)
+
+    def _pools(self, counted: NDArray[np.bool_]) -> Iterator[tuple[NDArray[Any], _Pool]]:
+        """With the bands that each serves. Neighbouring bands with few stand-ins share one."""
+        inside = np.flatnonzero(counted)
+        groups = merged(self._bands[inside]) if len(inside) else inside
+        for members in (inside[groups == each] for each in np.unique(groups)):
+            bands = self._bands[members]
+            yield np.arange(bands.min(), bands.max() + 1), self._pool(members)
+
+    def _others_in(self, bands: NDArray[np.bool_]) -> _Pool:
+        if (key := bands.tobytes()) not in self._others:
+            members = np.flatnonzero(bands[self._bands] & (self._kinds != STORED))
+            self._others[key] = self._pool(members)
+        return self._others[key]
+
+    def _bound_by_kind(self, pool: _Pool, errors: tuple[float, float]) -> Any:
+        """Kinds with few stand-ins count with the most common one."""
+        kinds = self._kinds[pool.members]
+        counts = np.bincount(kinds)
+        kinds = np.where(counts[kinds] >= FEWEST_IN_GROUP, kinds, counts.argmax())
+        return partial(_bound, np.unique(kinds, return_inverse=True)[1], errors)
 
 
 def fitted_effort(
@@ -184,15 +209,16 @@ def fitted_effort(
     """
     trace = sample.traced(graph, nodes, (k,), from_own_row=bool(sample.own_rows[0] >= 0))
     pool = _Pool(trace, 0, k, np.arange(len(trace)))
-    fit = pool.fitted(recall, np.float32(1), partial(_bound, np.zeros(len(trace), int), None))
-    if fit is None:
-        return None
-    needs, level, margin = fit
-    return Effort.fixed(level * _ROUNDING, margin, pool.work(float((needs <= level).mean())))
+    fit = pool.fitted(recall, np.float32(1), partial(_bound, np.zeros(len(trace), int), ()))
+    return fit and Effort.fixed(fit.level, fit.margin, pool.work((fit.needs <= fit.level).mean()))
 
 
-def _bound(groups: NDArray[Any], errors: Any, recalls: Floats, k: int) -> float:
-    return lowest_bound(recalls, groups, k, *errors or ())
+def _bound(groups: NDArray[Any], errors: tuple[float, ...], recalls: Floats, k: int) -> float:
+    return lowest_bound(recalls, groups, k, *errors)
+
+
+def _mean(recalls: Floats, k: int) -> float:
+    return float(recalls.sum()) / len(recalls)
 
 
 def _upper(rising: Floats, share: float) -> float:

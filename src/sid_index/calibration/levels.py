@@ -33,8 +33,25 @@ class Level:
 
 
 @dataclass(frozen=True)
+class Traffic:
+    """A kind of queries, by the means and standard deviations of `count` queries' signals."""
+
+    means: tuple[float, ...]
+    deviations: tuple[float, ...]
+    count: int
+    trusted: bool  # whether the effort that serves stored points was shown to serve it too
+    slack: float = 1.0  # widens the test for other traffic
+
+
+@dataclass(frozen=True)
 class Levels:
     entries: tuple[Level, ...] = ()
+    traffic: Traffic | None = None  # the present one; None while it is on probation
+    sampled: Traffic | None = None  # that of the sample which the cuts were tuned on
+
+    def trusts(self, request: Request) -> bool:
+        """Never under a filter, which can make any query an unusual one."""
+        return self.traffic is not None and self.traffic.trusted and not request.filtered
 
     def of(self, request: Request) -> tuple[int, int]:
         """The levels of usual and of unusual queries.
@@ -44,10 +61,10 @@ class Levels:
         if not self.entries:
             return 0, 0
         k, recall, filtered = asked = request.rounded
-        usual, unusual = [], []
+        usual, unusual, may_cut = [], [], self.sampled in (None, self.traffic)
         for each in self.entries:
             if each.k == k and each.recall <= recall and each.filtered <= filtered:
-                own = (each.k, each.recall, each.filtered) == asked
+                own = may_cut and (each.k, each.recall, each.filtered) == asked
                 usual.append(each.usual if own else max(each.usual, 0))
                 unusual.append(each.unusual if own else max(each.unusual, 0))
         return max(usual, default=0), max(unusual, default=0)
@@ -74,7 +91,7 @@ class Levels:
     def without_cuts(self) -> Self:
         """For a new table, of which nobody has shown that it overshoots."""
         kept = (replace(e, usual=max(e.usual, 0), unusual=max(e.unusual, 0)) for e in self.entries)
-        return replace(self, entries=tuple(kept))
+        return replace(self, entries=tuple(kept), sampled=None)
 
 
 def recall_at(recall: float, level: int) -> float:

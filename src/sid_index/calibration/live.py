@@ -68,16 +68,10 @@ class _Sample(NamedTuple):
 
 
 class LiveCheck:
-    """It serves any engine. `on_raise` is called, in any thread, after `levels` has changed."""
+    """It serves any engine."""
 
-    def __init__(
-        self,
-        partitions: int,
-        adapt: bool,
-        levels: Levels | None = None,
-        on_raise: Callable[[], object] | None = None,
-    ) -> None:
-        self.levels, self._on_raise = levels or Levels(), on_raise
+    def __init__(self, partitions: int, adapt: bool, levels: Levels | None = None) -> None:
+        self.levels = levels or Levels()
         # To resolve a filter can cost many searches, which a lone first call should not pay.
         self.plain, self.filtered = (Stream(due if adapt else np.inf) for due in (1, 4))
         self._means, self._submitted, self._raises = WeightedMeans(partitions), 0, 0
@@ -128,6 +122,10 @@ class LiveCheck:
             if samples:
                 self._waiting.setdefault(exact, []).extend(samples)
                 self._call_worker()
+
+    def revise(self, change: Callable[[Levels], Levels]) -> None:
+        with self._lock:
+            self.levels = change(self.levels)
 
     def finish(self) -> None:
         """Make the checks that are waiting, in this thread."""
@@ -219,11 +217,10 @@ class LiveCheck:
             return
         recall, usual_steps, unusual_steps = shortfall
         usual, unusual = self.levels.of(request)
-        self.levels = self.levels.with_level(request, usual + usual_steps, unusual + unusual_steps)
+        raised = usual + usual_steps, unusual + unusual_steps
+        self.revise(lambda levels: levels.with_level(request, *raised))
         del self._evidence[request]
         self._raises += 1
-        if self._on_raise is not None:
-            self._on_raise()
         if self._raises == 1:
             _log.warning(
                 "A checked sample of queries got recall %.3f where %g was asked for, so searches "

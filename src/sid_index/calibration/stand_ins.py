@@ -1,6 +1,6 @@
 """Queries made from the stored rows, which stand in for real ones during calibration.
 
-A stored point that is hidden from its own search stands in for a usual query. Three more kinds
+A stored point that is hidden from its own search stands in for a usual query. Other kinds
 stand in for unusual ones, at every distance from the data.
 """
 
@@ -14,7 +14,8 @@ from sid_index.calibration.sampling import Sample
 from sid_index.search.scan import Scanner
 from sid_index.search.vectors import Floats, Vectors
 
-STORED, NEW_TOPIC, BLENDED, NOISY = range(4)
+STORED, NEW_TOPIC, BLENDED, NOISY, MIXED = range(5)
+FAR_KINDS = NEW_TOPIC, BLENDED, NOISY
 
 _MOST_HIDDEN = 512
 _BLENDED_ROWS = 256
@@ -27,16 +28,18 @@ def unusual_stand_ins(
     count: int,
     spacing: float,
     rng: np.random.Generator,
+    pattern: tuple[int, ...] = FAR_KINDS,
 ) -> tuple[Sample, NDArray[np.int64]]:
-    """About `count` queries from these rows, and the kind of each. Any start of them has all kinds.
+    """`count` queries from these rows, and their kinds, which repeat the `pattern`.
 
     `take` gives the vectors of rows, and `spacing` is a typical distance between neighbours.
 
     NEW_TOPIC: a row whose nearest rows are hidden too, as after a filter or a removal.
     BLENDED: a row mixed with others, up to a fresh draw with the data's mean and covariance.
     NOISY: a row moved in any direction, also out of the space that the data spans.
+    MIXED: the mean of two rows, whose neighbours lie in two places.
     """
-    kinds = NEW_TOPIC + np.arange(count) % 3
+    kinds = np.resize(pattern, count)
     own = rng.choice(rows, count).astype(np.int32)
     points, others = take(own), take(rng.choice(rows, _BLENDED_ROWS))
     centre, others = _centred(others)
@@ -54,6 +57,9 @@ def unusual_stand_ins(
     points[blended] = centre + (points[blended] - centre) * np.sqrt(1 - steps[blended] ** 2) + draws
     noise = rng.standard_normal((noisy.sum(), len(centre)), np.float32)
     points[noisy] += noise * steps[noisy] * np.float32(2 * spread / np.sqrt(len(centre)))
+    mixed = np.flatnonzero(kinds == MIXED)
+    means = (points[mixed] + take(rng.choice(rows, len(mixed)))) / 2 - centre
+    points[mixed] = centre + means * rng.uniform(1, 2**0.5, (len(mixed), 1)).astype(np.float32)
     hidden = min(_MOST_HIDDEN, len(rows) // 8) ** rng.random(count) * (kinds == NEW_TOPIC)
     return Sample(
         points, np.where(kinds == NEW_TOPIC, own, np.int32(-1)), hidden.astype(int)

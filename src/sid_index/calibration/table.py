@@ -22,21 +22,23 @@ class Table:
     class_cuts: Floats  # the hardness at which each later class starts
     band_cuts: Floats  # the log radius ratio at which each later band starts
     usual_bands: int  # the first so many are those of stored points
-    ratios: Floats  # (ks, recalls, bands, classes)
-    margins: Floats  # (ks, recalls, bands)
-    work: Floats  # (ks, recalls, bands); inf where no walk keeps the recall
+    ratios: Floats  # (2, ks, recalls, bands, classes): the careful efforts, then the trusting
+    margins: Floats  # (2, ks, recalls, bands)
+    work: Floats  # the same shape; inf where no walk keeps the recall
     rules: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)  # a cache
 
     def is_unusual(self, radius_ratios: Floats) -> NDArray[np.bool_]:
         return radius_ratios >= self.band_cuts[self.usual_bands - 1]
 
-    def effort(self, k: int, recalls: tuple[float, float], filtered: bool = False) -> Effort | None:
+    def effort(
+        self, k: int, recalls: tuple[float, float], trusted: bool, filtered: bool = False
+    ) -> Effort | None:
         """At the recalls for usual and for unusual queries. None if no walk keeps either."""
         above = bisect_left(self.ks, k)
         if above == len(self.ks):
             return None
         below, last = above - (self.ks[above] != k), len(self.ks) if filtered else above + 1
-        cells = {row: self._cell(row, recalls) for row in range(below, last)}
+        cells = {row: self._cell((int(trusted), row), recalls) for row in range(below, last)}
         first = cells[above] if below == above else _safest([cells[below], cells[above]])
         vouched = first.work[np.isfinite(first.work)]
         if len(vouched) == 0:
@@ -55,7 +57,7 @@ class Table:
         cuts = self.class_cuts, self.band_cuts
         return Effort(ratios, work, first.margins, typical, *cuts, np.array(depths))
 
-    def _cell(self, row: int, recalls: tuple[float, float]) -> Cell:
+    def _cell(self, row: tuple[int, int], recalls: tuple[float, float]) -> Cell:
         if recalls[0] == recalls[1]:
             return self._interpolated(row, recalls[0])
         usual, unusual = (self._interpolated(row, recall) for recall in recalls)
@@ -64,7 +66,7 @@ class Table:
             *(np.concatenate([a[:split], b[split:]]) for a, b in zip(usual, unusual, strict=True))
         )
 
-    def _interpolated(self, row: int, recall: float) -> Cell:
+    def _interpolated(self, row: tuple[int, int], recall: float) -> Cell:
         """Between two columns, effort is about linear in the log of the misses."""
         parts = self.ratios[row], self.margins[row], self.work[row]
         above = bisect_left(self.recalls, recall - 1e-9)

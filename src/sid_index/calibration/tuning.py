@@ -15,15 +15,21 @@ from sid_index.calibration.levels import MOST, Levels, Request, recall_at, steps
 Trial = Callable[[int, tuple[float, float]], tuple[NDArray[Any], NDArray[np.bool_]]]
 
 KS, MOST_QUERIES = (1, 10, 100), 6000
-_DEEPEST_CUT = -3  # about what hiding a stored point from its own search adds to its misses
+DEEPEST_CUT = -3  # about what hiding a stored point from its own search adds to its misses
 
 
-def tuned_levels(trial: Trial, recall: float, partitions: NDArray[Any], most_k: int) -> Levels:
+def tuned_levels(
+    trial: Trial,
+    recall: float,
+    partitions: NDArray[Any],
+    most_k: int,
+    deepest_cut: int = DEEPEST_CUT,
+) -> Levels:
     """Raised where the sample falls short, and cut where a confidence bound shows room."""
     levels, trial = Levels(), cache(trial)
     for k in (k for k in KS if k <= most_k and recall < 1):
         usual, unusual = _raised(trial, k, recall, partitions)
-        while _DEEPEST_CUT < usual <= 0:
+        while deepest_cut < usual <= 0:
             recalls, _ = trial(k, (recall_at(recall, usual - 1), recall_at(recall, unusual)))
             if lowest_bound(recalls, merged(partitions), k) < recall:
                 break

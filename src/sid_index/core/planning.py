@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.calibration.costs import affordable_estimates, scan_cost
+from sid_index.calibration.costs import affordable_estimates, scan_cost, walk_cost
 from sid_index.checks import check_finite
 from sid_index.core.state import State
 from sid_index.kernels.structs import Struct
@@ -32,14 +32,15 @@ EXACT = 1.0, 1.0
 
 _SCAN_NOTES = np.where(np.arange(NOTES) == REASON, SCANNED, 0).astype(np.float32)[None]
 _MOST_RULES = 512
-_FRESH_SCAN = 4  # how much more a scan costs if it must make its codes first
+_FRESH_SCAN, _RARE_SCAN = 4, 8  # how much more a scan without lasting codes costs: many, or one
 
 
 class Plan:
     """How to find k neighbours among the `allowed` rows, which are by default the live ones.
 
-    `recalls` are asked of the table: for usual queries, and for unusual ones. With `conditional`,
-    each run may bring a filter of its own. With `often`, scans may keep codes.
+    `recalls` are asked of the table: for usual queries, and for unusual ones. The effort is the
+    careful one unless the queries are `trusted`. With `conditional`, each run may bring a filter
+    of its own. With `often`, scans may keep codes.
     """
 
     def __init__(
@@ -49,18 +50,23 @@ class Plan:
         recalls: tuple[float, float],
         allowed: Mask | None = None,
         *,
+        trusted: bool = False,
         conditional: bool = False,
         often: bool = False,
     ) -> None:
         self.state, self._k, self._allowed, self._often = state, k, allowed, often
         count = state.live_count if allowed is None else int(np.count_nonzero(allowed))
         filtered = conditional or allowed is not None or state.live is not None
-        self.rule, self.work = _rule_for(state, k, recalls, filtered) if count > k else _NO_RULE
-        self.affordable = 0  # the estimates that cost as much as a scan
-        if state.graph is not None:
-            cost = scan_cost(count, state.vectors.dim, k) * (1 if allowed is None else _FRESH_SCAN)
-            self.affordable = int(affordable_estimates(state.graph, cost))
-        self.walks = self.work <= self.affordable
+        self.rule, self.work = (
+            _rule_for(state, (k, recalls, trusted, filtered)) if count > k else _NO_RULE
+        )
+        self.walks, self.affordable = False, 0  # the estimates after which a walk gives up
+        if state.graph is not None and self.rule is not None:
+            scan = scan_cost(count, state.vectors.dim, k) * (1 if allowed is None else _FRESH_SCAN)
+            saving = scan / walk_cost(state.graph, self.work)
+            # Where scans are rare, each must make its codes first.
+            scan *= min(max(saving / 2, 1), _RARE_SCAN)
+            self.walks, self.affordable = saving > 1, int(affordable_estimates(state.graph, scan))
 
     def run(
         self, queries: Floats, own_rows: NDArray[np.int32] = NO_ROWS, ceilings: Floats = NO_COSTS
@@ -96,13 +102,6 @@ class Plan:
         )
         return _finished(walked, queries, lambda again: scan(queries[again]))
 
-    def unusual(self, walked: Walked) -> NDArray[np.bool_]:
-        """Which queries lie unlike stored points."""
-        table = self.state.table
-        if table is None:
-            return np.zeros(len(walked.notes), np.bool_)
-        return table.is_unusual(walked.notes[:, RADIUS_RATIO]) & (walked.notes[:, REASON] < SCANNED)
-
     @cached_property
     def _scope(self) -> Struct:
         state, allowed, eligible = self.state, self._allowed, None
@@ -130,6 +129,14 @@ class Plan:
         return rows, costs
 
 
+def unusual_in(state: State, walked: Walked) -> Mask:
+    """Which queries lie further from the data than stored points do."""
+    if state.table is None:
+        return np.zeros(len(walked.notes), np.bool_)
+    is_far = state.table.is_unusual(walked.notes[:, RADIUS_RATIO])
+    return is_far & (walked.notes[:, REASON] < SCANNED)
+
+
 def live_scope(state: State, labelled: bool) -> Struct:
     """The live rows of a state with a graph. If `labelled`, walks answer with labels."""
     scope = state.plans.get(labelled)
@@ -145,17 +152,17 @@ _NO_RULE: tuple[Struct | None, float] = None, np.inf
 
 
 def _rule_for(
-    state: State, k: int, recalls: tuple[float, float], filtered: bool
+    state: State, asked: tuple[int, tuple[float, float], bool, bool]
 ) -> tuple[Struct | None, float]:
     """And the estimates of a typical walk without a filter. Both last as long as the table."""
     if (table := state.table) is None:
         return _NO_RULE
-    if (known := table.rules.get((k, recalls, filtered))) is None:
+    if (known := table.rules.get(asked)) is None:
         if len(table.rules) > _MOST_RULES:
             table.rules.clear()
-        effort = table.effort(k, recalls, filtered)
-        known = _NO_RULE if effort is None else (stop_rule(k, effort), effort.typical_work)
-        table.rules[k, recalls, filtered] = known
+        effort = table.effort(*asked)
+        known = _NO_RULE if effort is None else (stop_rule(asked[0], effort), effort.typical_work)
+        table.rules[asked] = known
     return known
 
 

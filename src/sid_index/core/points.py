@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from sid_index.calibration.traffic import FEWEST_TO_JUDGE
 from sid_index.core.searching import Searcher
 from sid_index.core.state import State
 from sid_index.hosts.contents import Labels
@@ -23,6 +24,7 @@ class LivePoints:
             state,
             state.live_in_order,
         )
+        self._trusted: bool | None = None
 
     @property
     def labels(self) -> Labels:
@@ -46,11 +48,19 @@ class LivePoints:
         )
 
     def search(self, queries: Floats, k: int, recall: float, own: Places | None = None) -> Found:
-        plan = self._searcher.plan(self._state, k, recall)
+        plan = self._searcher.plan(self._state, k, recall, trusted=self._trusts(queries, own))
         found = (
             plan.run(queries) if own is None else plan.run(queries, self._rows[own].astype("i4"))
         )
         return self._places[found.rows], found.costs
+
+    def _trusts(self, queries: Floats, own: Places | None) -> bool:
+        """Outside queries are judged once, so that later searches can be timed."""
+        if own is not None:
+            return self._searcher.would_trust(self._state, None)
+        if self._trusted is None and len(queries) >= FEWEST_TO_JUDGE:
+            self._trusted = self._searcher.would_trust(self._state, queries)
+        return bool(self._trusted)
 
     @cached_property
     def _places(self) -> Places:

@@ -2,29 +2,40 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.calibration.audit import Audit, recalls_of
-from sid_index.calibration.levels import Levels, Request
+from sid_index.calibration.levels import Levels, Request, Traffic
 from sid_index.calibration.live import LiveCheck
 from sid_index.calibration.sampling import Sample
 from sid_index.calibration.shares import assign
-from sid_index.calibration.tuning import KS, MOST_QUERIES, tuned_levels
+from sid_index.calibration.traffic import FEWEST_TO_JUDGE, LOOK_EVERY, TrafficWatch, traffic_of
+from sid_index.calibration.tuning import DEEPEST_CUT, KS, MOST_QUERIES, tuned_levels
 from sid_index.core.explanation import Explanation
-from sid_index.core.planning import EXACT, Plan, live_scope
+from sid_index.core.planning import EXACT, Plan, live_scope, unusual_in
 from sid_index.core.state import Settings, State
 from sid_index.search.scan import Found, Scanner
 from sid_index.search.scope import Mask
 from sid_index.search.vectors import Floats
-from sid_index.search.walk import NO_CONDITION, NO_EXTRAS, ONE_CALL, Walked, walk
+from sid_index.search.walk import (
+    NO_CONDITION,
+    ONE_CALL,
+    SIGNALS,
+    Walked,
+    summing_signals,
+    walk,
+)
 
 _INT64, _FLOAT32 = np.dtype(np.int64), np.dtype(np.float32)
 _MOST_PLANS = 256
-_OFTEN = 200  # queries for each scan, below which scans repay the memory of lasting codes
+_OFTEN = 1000  # queries for each scan, below which scans repay the memory of lasting codes
+_COMPARED_K, _MOST_COMPARED_RECALL, _MOST_COMPARED = 10, 0.99, 2000
+_DEEPEST_CAREFUL_CUT = -12
 _AUDITED = 1000  # stored points that stand in for queries
 
 
@@ -57,8 +68,11 @@ class Searcher:
 
     def __init__(self, settings: Settings, levels: Levels | None = None) -> None:
         self.check = LiveCheck(settings.partitions, settings.adapt, levels)
-        self.scans = 0  # queries that were answered by a scan
+        self.scans = self._scans_before = 0  # queries that were answered by a scan
         self._sample: Floats | None = None
+        self._watch = TrafficWatch(self.check) if settings.adapt else None
+        self._extras = summing_signals()
+        self._next_look = LOOK_EVERY
 
     def find(self, state: State, queries: Floats, k: int, recall: float | None) -> Found:
         """Labels and costs among all live rows. Its first half is the path of a lone query."""
@@ -70,6 +84,8 @@ class Searcher:
             labels, costs = np.empty((count, k), _INT64), np.empty((count, k), _FLOAT32)
             if walk(*arguments, queries, labels, costs) == 0:
                 stream.seen += count
+                if stream.seen >= self._next_look:
+                    self._look()
                 return labels, costs
         elif levels is not check.levels:
             state.plans.pop((k, recall), None)
@@ -80,12 +96,20 @@ class Searcher:
             return labels, costs
         return state.labels.take(rows), costs
 
+    def _look(self) -> None:
+        """Show the watch the signals that lone walks have summed."""
+        self._next_look, sums = self.check.plain.seen + LOOK_EVERY, self._extras.values["sums"]
+        *signals, count = sums.tolist()
+        sums.fill(0)
+        if self._watch is not None:
+            self._watch.follow(signals, int(count))
+
     def _prepare(self, state: State, k: int, recall: float | None) -> tuple[Any, ...]:
         """The kernel's first arguments, if the plan walks, and the structs that they point to."""
         levels, plan = self.check.levels, self.plan(state, k, recall)
         prepared: tuple[Any, ...] = levels, None, None
-        if plan.walks and plan.rule is not None:
-            structs = plan.rule, live_scope(state, labelled=True), NO_EXTRAS
+        if plan.walks and plan.rule is not None and not (self._watch and levels.traffic is None):
+            structs = plan.rule, live_scope(state, labelled=True), self._extras
             addresses = (each.address for each in structs)
             prepared = levels, (*addresses, plan.affordable, NO_CONDITION), structs
         if len(state.plans) > _MOST_PLANS:
@@ -95,17 +119,64 @@ class Searcher:
 
     def search(self, state: State, queries: Floats, k: int, recall: float | None) -> Walked:
         """Rows and costs among all live rows."""
-        check, plan = self.check, self.plan(state, k, recall)
+        check = self.check
         is_due = check.plain.seen + len(queries) >= check.plain.due
         started = time.thread_time() if is_due else 0
-        walked = plan.run(queries)
+        walked = self._watched(state, queries, k, recall)
         check.plain.seen += len(queries)
         self.scans += walked.gave_up
         if is_due:
             request = Request(k, recall or state.settings.recall)
-            outcome = walked.costs, plan.unusual(walked)
+            outcome = walked.costs, unusual_in(state, walked)
             check.submit(request, queries, *outcome, lambda: Exact(state), started)
         return walked
+
+    def _watched(self, state: State, queries: Floats, k: int, recall: float | None) -> Walked:
+        plan = self.plan(state, k, recall)
+        if self._watch is None or not (
+            plan.walks or self.plan(state, k, recall, trusted=True).walks
+        ):
+            return plan.run(queries)
+
+        def search(part: Floats) -> tuple[Walked, Floats]:
+            plan = self.plan(state, k, recall)
+            walked = plan.run(part)
+            return walked, walked.notes[: len(part) * plan.walks, SIGNALS]
+
+        on_probation = self.check.levels.traffic is None
+        parts = self._watch.answers(queries, search, partial(self._compare, state))
+        if on_probation and self.check.levels.trusts(Request(k, 1)):
+            self._scans_before = self.scans  # scans will be rare, so their codes can go
+            vars(state).pop("_scanner", None)
+        if len(parts) == 1:
+            return parts[0]
+        *arrays, gave_up = zip(*parts, strict=True)
+        return Walked(*map(np.concatenate, arrays), sum(gave_up))  # type: ignore[arg-type, call-arg]
+
+    def _compare(self, state: State, queries: Floats) -> tuple[NDArray[Any], Floats]:
+        """See `traffic.Comparison`. One k and one recall speak for all."""
+        assert state.table is not None
+        k = min(_COMPARED_K, int(state.table.ks[-1]), state.live_count)
+        recall = min(state.settings.recall, _MOST_COMPARED_RECALL)
+        careful, trusting = (
+            Plan(state, k, (recall, recall), trusted=trusted).run(queries)
+            for trusted in (False, True)
+        )
+        added = (1 - recalls_of(trusting.costs, careful.costs)) / (1 - recall)
+        return added, trusting.notes[:, SIGNALS]
+
+    def would_trust(self, state: State, queries: Floats | None) -> bool:
+        """Whether a stream of such queries comes to be trusted. None stands for stored points."""
+        if self._watch is None or state.table is None:
+            return self.check.levels.trusts(Request(1, 1))
+        if queries is None or len(queries) < FEWEST_TO_JUDGE:
+            return queries is None or self.check.levels.trusts(Request(1, 1))
+        return self._traffic_of(state, queries).trusted
+
+    def _traffic_of(self, state: State, queries: Floats) -> Traffic:
+        traffic = traffic_of(*self._compare(state, queries[:_MOST_COMPARED]), errors=0)
+        assert traffic is not None
+        return traffic
 
     def plan(
         self,
@@ -114,37 +185,53 @@ class Searcher:
         recall: float | None,
         allowed: Mask | None = None,
         conditional: bool = False,
+        trusted: bool | None = None,
     ) -> Plan:
         """At the learnt effort. Its searches are neither counted nor checked."""
         request = Request(k, recall or state.settings.recall, conditional or allowed is not None)
-        often = self.scans * _OFTEN > self.check.plain.seen
-        recalls = self.check.levels.recalls(request)
-        return Plan(state, k, recalls, allowed, conditional=conditional, often=often)
+        levels, often = (
+            self.check.levels,
+            (self.scans - self._scans_before) * _OFTEN > self.check.plain.seen,
+        )
+        trusted = levels.trusts(request) if trusted is None else trusted and not request.filtered
+        options = {"trusted": trusted, "conditional": conditional, "often": often}
+        return Plan(state, k, levels.recalls(request), allowed, **options)
 
     def calibrate(self, state: State, queries: Floats) -> None:
         """Set the levels from a sample of real queries, which is kept in memory for refits."""
         rng = np.random.default_rng(state.settings.seed)
         self._sample = queries[rng.permutation(len(queries))[:MOST_QUERIES]]
-        self.check.levels = self.tuned(state) or self.check.levels
+        if (tuned := self.tuned(state)) is not None:
+            self.check.revise(lambda _: tuned)
 
     def tuned(self, state: State) -> Levels | None:
         """The levels that the sample needs on this state's table, if there are both."""
         if (sample := self._sample) is None or state.table is None:
             return None
         exact, partitions = Exact(state)(sample, KS[-1])
+        traffic = self._traffic_of(state, sample) if len(sample) >= FEWEST_TO_JUDGE else None
+        trusted = traffic is not None and traffic.trusted
 
         def trial(k: int, recalls: tuple[float, float]) -> tuple[NDArray[Any], Mask]:
-            plan = Plan(state, k, recalls)
-            walked = plan.run(sample)
-            return recalls_of(walked.costs, exact), plan.unusual(walked)
+            walked = Plan(state, k, recalls, trusted=trusted).run(sample)
+            return recalls_of(walked.costs, exact), unusual_in(state, walked)
 
         most_k = min(int(state.table.ks[-1]), state.live_count)
-        return tuned_levels(trial, state.settings.recall, partitions, most_k)
+        cut = 0 if traffic is None else DEEPEST_CUT if trusted else _DEEPEST_CAREFUL_CUT
+        levels = tuned_levels(trial, state.settings.recall, partitions, most_k, cut)
+        return replace(levels, traffic=traffic, sampled=traffic)
 
     def refitted(self, tuned: Levels | None) -> None:
         """Carry what was learnt over to a new table, for which the sample gave these levels."""
-        learnt = self.check.levels.without_cuts()
-        self.check.levels = learnt if tuned is None else tuned.at_least(learnt)
+
+        def carried(levels: Levels) -> Levels:
+            learnt = levels.without_cuts()
+            if tuned is not None:
+                return tuned.at_least(learnt)
+            # New codes and links give other signals, and may serve the traffic less well.
+            return learnt if self._watch is None else replace(learnt, traffic=None)
+
+        self.check.revise(carried)
 
     def stats(self) -> dict[str, Any]:
         return self.check.stats() | {"scans": self.scans}
@@ -170,7 +257,8 @@ class Searcher:
         else:
             asked = (queries,)
         if search is None or queries is None:
-            found = self.plan(state, k, recall, allowed).run(*asked)
+            trusted = allowed is None and self.would_trust(state, queries)
+            found = self.plan(state, k, recall, allowed, trusted=trusted).run(*asked)
         else:
             found = search(queries, k)
         exact = Plan(state, k, EXACT, allowed).run(*asked)

@@ -110,7 +110,9 @@ def _table_holds(state: State) -> bool:
     sample = Sample.stored(state.vectors, new, _CHECK_QUERIES, np.random.default_rng(len(new)))
     recall, searcher = min(state.settings.recall, 0.99), Searcher(state.settings)
     found, exact = (
-        searcher.plan(state, _CHECK_K, each).run(sample.queries, sample.own_rows).costs
+        searcher.plan(state, _CHECK_K, each, trusted=True)
+        .run(sample.queries, sample.own_rows)
+        .costs
         for each in (recall, 1.0)
     )
     return bool(recalls_of(found, exact).mean() >= recall)
@@ -119,7 +121,9 @@ def _table_holds(state: State) -> bool:
 def _work(state: State) -> float:
     """The estimates of a search for a stored point. A scan counts every row."""
     sample = Sample.stored(state.vectors, state.live_rows, _CHECK_QUERIES, np.random.default_rng(0))
-    plan = Searcher(state.settings).plan(state, _CHECK_K, min(state.settings.recall, 0.99))
+    plan = Searcher(state.settings).plan(
+        state, _CHECK_K, min(state.settings.recall, 0.99), trusted=True
+    )
     notes = plan.run(sample.queries, sample.own_rows).notes
     return float(
         np.where(notes[:, REASON] >= GAVE_UP, state.live_count, notes[:, ESTIMATES]).mean()

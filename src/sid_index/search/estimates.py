@@ -37,7 +37,17 @@ EUCLIDEAN, SPHERE, LIFTED = range(3)
 LEAST, MOST = np.float32(1e-12), np.float32(1e30)  # every estimate lies between
 
 # An estimate is base + bias_weight·bias - factor·scale·(levels·weights - shift).
-PROBE = StructType("Probe", weights=INT8S, base=FLOAT, bias_weight=FLOAT, factor=FLOAT, shift=FLOAT)
+# `square` is the query's from the centre; `stretched`, the same with weak axes counting more.
+PROBE = StructType(
+    "Probe",
+    weights=INT8S,
+    base=FLOAT,
+    bias_weight=FLOAT,
+    factor=FLOAT,
+    shift=FLOAT,
+    square=FLOAT,
+    stretched=FLOAT,
+)
 probe_at = PROBE.view
 
 
@@ -67,7 +77,8 @@ def prepare_probe(
     words = recast(ahead(rotated, count), np.int16)
     _round_to_words(scratch, dim, np.float32(1) / word_step, words)
     _rotate(coder.rotation, recast(words, np.int32), (dim + 1) // 2, count, rotated)
-    step, summed, _, _ = round_to_levels(rotated, count, PEAK, probe.weights)
+    step, summed, stretched, _ = round_to_levels(rotated, count, PEAK, probe.weights)
+    probe.square, probe.stretched = square, stretched * (word_step * coder.rotation_step) ** 2
     probe.factor = 2 * step * word_step * coder.rotation_step
     probe.shift = summed * ((1 << coder.bits) - 1) / 2
 

@@ -77,7 +77,7 @@ def stop_rule(k: int, effort: Effort, from_own_row: bool = False, budget: int = 
         widest_ratio=ratios.max(),
         widest_margin=effort.margins[vouched[0]].max(initial=0),
         tier_work=effort.work.min(axis=1).astype(np.float32),
-        capacity=4096 + 8 * beam + int(effort.typical_work) // 4,
+        capacity=4096 + 8 * beam + int(most_work) // 4,
         seen_bits=_bits_for(max(effort.typical_work, 30 * k)),
         most_seen_bits=_bits_for(max(most_work, 30 * k)),
         from_own_row=from_own_row,

@@ -28,7 +28,7 @@ from sid_index.kernels.structs import Record, Struct, StructType
 from sid_index.kernels.threads import for_chunks
 from sid_index.search.codes import coder_at
 from sid_index.search.effort import Effort
-from sid_index.search.estimates import MOST, as_estimate
+from sid_index.search.estimates import LEAST, MOST, as_estimate, probe_at
 from sid_index.search.graph import Graph, graph_at
 from sid_index.search.keys import NO_KEY, key_cost, key_row
 from sid_index.search.panels import peak_of
@@ -61,7 +61,9 @@ from sid_index.search.stopping import (
 )
 from sid_index.search.vectors import Floats, store_at
 
-ESTIMATES, CONFIRMED, HARDNESS, RADIUS_RATIO, REASON, NOTES = range(6)  # `Walked.notes`' columns
+# The columns of `Walked.notes`. The signals say what a query is like, whatever its effort.
+ESTIMATES, CONFIRMED, HARDNESS, RADIUS_RATIO, REMOTENESS, WEAK_AXES, REASON, NOTES = range(8)
+SIGNALS = slice(RADIUS_RATIO, WEAK_AXES + 1)
 NO_ROWS, NO_COSTS = np.empty(0, np.int32), np.empty(0, np.float32)
 NO_CONDITION: Program = np.empty(0, np.int64)
 ONE_CALL = 16  # queries that are not worth spreading over threads
@@ -69,9 +71,16 @@ ONE_CALL = 16  # queries that are not worth spreading over threads
 _LANES = 4
 _IDLE, _EXPANDING, _SCORING, _DECIDING, _CONFIRMING = range(5)
 
-_EXTRAS = StructType("Extras", own_rows=INT32S, ceilings=FLOATS, notes=FLOATS)
+_MOST_LOG = np.float32(32)  # of a signal, so that one odd query cannot swamp a mean
+
+_EXTRAS = StructType("Extras", own_rows=INT32S, ceilings=FLOATS, notes=FLOATS, sums=FLOATS)
 _extras_at = _EXTRAS.view
 NO_EXTRAS = _EXTRAS()
+
+
+def summing_signals() -> Struct:
+    """Extras whose `sums` gather the signals of walks, and lastly their number."""
+    return _EXTRAS(sums=np.zeros(SIGNALS.stop - SIGNALS.start + 1, np.float32))
 
 
 class Walked(NamedTuple):
@@ -242,9 +251,27 @@ def _answer(rule: Record, scope: Record, extras: Record, lane: Record, batch: An
         key = best[at] if at < found else NO_KEY
         row, costs[at] = key_row(key), key_cost(key)
         best[at] = scope.labels[row] if is_set(scope.labels) and row >= 0 else row
+    radius_ratio, remoteness, weak_axes = _signals(lane)
+    if is_set(extras.sums):
+        for at, value in enumerate((radius_ratio, remoteness, weak_axes, np.float32(1))):
+            extras.sums[at] += value
     if is_set(extras.notes):
         notes = ahead(extras.notes, lane.query * NOTES)
         notes[ESTIMATES], notes[REASON] = lane.work, lane.reason
-        notes[CONFIRMED] = lane.size if found else 0
-        notes[HARDNESS], notes[RADIUS_RATIO] = lane.hardness, lane.radius_ratio
+        notes[CONFIRMED], notes[HARDNESS] = lane.size if found else 0, lane.hardness
+        notes[RADIUS_RATIO], notes[REMOTENESS] = radius_ratio, remoteness
+        notes[WEAK_AXES] = weak_axes
     return lane.reason == GAVE_UP
+
+
+@inline
+def _signals(lane: Record) -> tuple[Any, Any, Any]:
+    probe = probe_at(lane.probe)
+    remoteness = np.log2(probe.square + LEAST)
+    weak_axes = np.log2(probe.stretched + LEAST) - remoteness
+    return _bounded(lane.radius_ratio), _bounded(remoteness), _bounded(weak_axes)
+
+
+@inline
+def _bounded(log: float) -> Any:
+    return np.float32(min(max(log, -_MOST_LOG), _MOST_LOG))

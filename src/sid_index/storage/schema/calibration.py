@@ -1,12 +1,15 @@
 """The saved form of the table of efforts, and of what the live check has learnt."""
 
-from sid_index.calibration.levels import Level, Levels
+from sid_index.calibration.levels import Level, Levels, Traffic
 from sid_index.calibration.table import Table
 from sid_index.hosts.adapter import require
 from sid_index.storage.records import declare
 from sid_index.storage.validation import check_shapes
 
-declare(Levels, entries="entries")
+declare(Levels, entries="entries", traffic="traffic", sampled="sampled")
+declare(
+    Traffic, means="means", deviations="deviations", count="count", trusted="trusted", slack="slack"
+)
 declare(Level, k="k", recall="recall", filtered="filtered", usual="usual", unusual="unusual")
 declare(
     Table,
@@ -22,7 +25,7 @@ declare(
 
 
 def check_table(table: Table) -> None:
-    cells = table.ks.size, table.recalls.size, table.band_cuts.size + 1
+    cells = 2, table.ks.size, table.recalls.size, table.band_cuts.size + 1
     check_shapes((*cells, table.class_cuts.size + 1), ratios=table.ratios)
     check_shapes(cells, margins=table.margins, work=table.work)
     require(0 < table.usual_bands <= table.band_cuts.size, "its table has no usual queries")

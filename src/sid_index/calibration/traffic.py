@@ -1,0 +1,132 @@
+"""Which of a table's two efforts the present traffic gets.
+
+Some queries need a far deeper walk than stored points do, though nothing in one of them shows it:
+a word with several senses, or the mean of two vectors. So searches start at a careful effort,
+which holds for those too. During this probation each query is also searched at the trusting effort.
+If that finds nearly the same, the traffic is trusted, until the mean of its signals moves.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sid_index.calibration.levels import Levels, Traffic
+from sid_index.calibration.live import LiveCheck
+from sid_index.search.vectors import Floats
+
+Answer = TypeVar("Answer")
+# From queries to the share of the allowed misses that the trusting effort adds (m,), and signals.
+Comparison = Callable[[Floats], tuple[NDArray[Any], Floats]]
+
+LOOK_EVERY = 32  # queries
+FEWEST_TO_JUDGE = 128
+
+_MOST_ADDED = 0.8  # of the allowed misses; the rest is for those of the careful effort itself
+_VERDICTS = ((256, 2.0), (512, 1.0), (1024, 0.0))  # after so many queries, by so many errors
+_WINDOWS, _ERRORS = (32, 128, 1024), 4.2  # each running mean is as steady as that of so many
+_BRIEF, _WIDENING, _WIDEST = 8192, 1.5, 8.0
+_RETRY_AFTER = 100_000  # untrusted queries, since a verdict can be bad luck
+
+
+def traffic_of(added: NDArray[Any], signals: Floats, errors: float) -> Traffic | None:
+    """The verdict on compared queries; None if it is within so many standard errors."""
+    excess, error = added.mean() - _MOST_ADDED, added.std() / math.sqrt(len(added))
+    if abs(excess) < errors * error:
+        return None
+    means, deviations = signals.mean(axis=0).tolist(), (signals.std(axis=0) + 1e-3).tolist()
+    return Traffic(tuple(means), tuple(deviations), len(added), bool(excess <= 0))
+
+
+class TrafficWatch:
+    """It keeps `check.levels.traffic` up to date. Threads that race can only blur a mean."""
+
+    def __init__(self, check: LiveCheck) -> None:
+        self._check = check
+        self._compared: list[tuple[NDArray[Any], Floats]] = []
+        self._compared_count = self._followed = 0
+        self._means: list[list[float]] = []
+        self._known: Traffic | None = None
+        self._slack = 1.0
+
+    def answers(
+        self,
+        queries: Floats,
+        search: Callable[[Floats], tuple[Answer, Floats]],
+        compare: Comparison,
+    ) -> list[Answer]:
+        """For consecutive parts of the queries. `search` reads the levels, and gives signals."""
+        answers, has_moved = [], False
+        while True:
+            if (traffic := self._check.levels.traffic) is None:
+                count = self._until_verdict()
+                answers.append(search(queries[:count])[0])
+                self._take_in(*compare(queries[:count]))
+                if len(queries := queries[count:]) == 0:
+                    return answers
+                continue
+            answer, signals = search(queries)
+            if not self.follow(signals.sum(axis=0).tolist(), len(signals)):
+                return [*answers, answer]
+            if has_moved:  # a batch of many kinds gets the careful effort
+                return [*answers, search(queries)[0] if traffic.trusted else answer]
+            has_moved = True
+
+    def follow(self, sums: Sequence[float], count: int) -> bool:
+        """Take in the summed signals of some queries. True if a new probation starts."""
+        if (traffic := self._check.levels.traffic) is None or count == 0:
+            return False
+        if traffic is not self._known:
+            self._known, self._followed = traffic, 0
+            self._means = [list(traffic.means) for _ in _WINDOWS]
+        self._followed += count
+        moved = not traffic.trusted and self._followed - count > _RETRY_AFTER
+        for means, window in zip(self._means, _WINDOWS, strict=True):
+            for at, total in enumerate(sums):
+                means[at] += (total - count * means[at]) / (count + window / 2)
+            moved = moved or _differs(traffic, means, window)
+        if moved:
+            # Traffic that comes in bursts moves often, and would never leave probation.
+            brief = traffic.trusted and self._followed < _BRIEF
+            self._slack = min(traffic.slack * _WIDENING, _WIDEST) if brief else 1.0
+            self._check.revise(lambda levels: replace(levels, traffic=None))
+        return moved
+
+    def _until_verdict(self) -> int:
+        count = self._compared_count
+        return next((size - count for size, _ in _VERDICTS if size > count), 1)
+
+    def _take_in(self, added: NDArray[Any], signals: Floats) -> None:
+        due = self._until_verdict() <= len(added)
+        self._compared.append((added, signals))
+        self._compared_count += len(added)
+        if not due or not (compared := self._compared.copy()):
+            return
+        added, signals = map(np.concatenate, zip(*compared, strict=True))
+        errors = min(
+            errors for size, errors in _VERDICTS if size <= max(len(added), _VERDICTS[0][0])
+        )
+        if (traffic := traffic_of(added, signals, errors)) is not None:
+            self._compared, self._compared_count = [], 0
+            verdict = replace(traffic, slack=self._slack if traffic.trusted else 1.0)
+            self._check.revise(lambda levels: _with_verdict(levels, verdict))
+
+
+def _with_verdict(levels: Levels, traffic: Traffic) -> Levels:
+    """Traffic like the sample that the levels were tuned on gets their cuts again."""
+    sampled = levels.sampled
+    is_alike = sampled is not None and sampled.trusted == traffic.trusted
+    if sampled is not None and is_alike and not _differs(sampled, traffic.means, traffic.count):
+        traffic = sampled
+    return replace(levels, traffic=traffic)
+
+
+def _differs(traffic: Traffic, means: Sequence[float], count: int) -> bool:
+    limit = traffic.slack * _ERRORS * math.sqrt(1 / count + 1 / traffic.count)
+    for mean, known, deviation in zip(means, traffic.means, traffic.deviations, strict=True):
+        if not abs(mean - known) <= limit * deviation:
+            return True
+    return False
