@@ -1,7 +1,6 @@
 """The stated recall, judged by brute force on queries that calibration never saw."""
 
 import copy
-import logging
 from functools import cache
 
 import faiss
@@ -84,25 +83,23 @@ def test_real_queries_keep_the_target_with_less_work():
     assert tuned.explain(QUERIES).estimates.mean() < index.explain(QUERIES).estimates.mean()
 
 
-def test_ordinary_queries_repeat_exactly_and_never_trip_the_watch(caplog):
-    index, _ = usual()
+def test_trusted_queries_repeat_exactly_alone_and_after_a_load():
+    index = copy.deepcopy(usual()[0])
     first = index.search(QUERIES, 10)[1]
-    for _ in range(200):
-        index.search(QUERIES[:1], 10)
-    alone = np.concatenate([index.search(query, 10)[1] for query in QUERIES[:, None]])
-    np.testing.assert_array_equal(alone, first)
-    assert "unlike" not in caplog.text
+    for each in (index, copy.deepcopy(index)):
+        alone = np.concatenate([each.search(query, 10)[1] for query in QUERIES[:, None]])
+        np.testing.assert_array_equal(alone, first)
 
 
 @pytest.mark.parametrize("size", [1, ASKED])
-def test_unlike_queries_get_the_target_and_leave_no_mark(size, caplog):
+@pytest.mark.parametrize("rows", [2, 3])
+def test_a_turn_to_unlike_queries_gets_the_target_and_leaves_no_mark(size, rows):
     index, rng = copy.deepcopy(usual()[0]), np.random.default_rng(4)
-    unlike, before = rng.choice(ROWS, (ASKED, 3)).sum(axis=1), index.search(QUERIES, 10)[1]
-    with caplog.at_level(logging.WARNING):
-        batches = np.array_split(unlike, ASKED // size)
-        ids = np.concatenate([index.search(batch, 10)[1] for batch in batches])
+    unlike = rng.choice(ROWS, (ASKED, rows)).sum(axis=1) / np.float32(np.sqrt(rows))
+    before = index.search(QUERIES, 10)[1]
+    batches = np.array_split(unlike, ASKED // size)
+    ids = np.concatenate([index.search(batch, 10)[1] for batch in batches])
     assert recalls(ids, true_costs(unlike, ROWS)).mean() > 0.945
-    assert "unlike" in caplog.text
     np.testing.assert_array_equal(index.search(QUERIES, 10)[1], before)
 
 

@@ -124,7 +124,10 @@ class Needs:
     def careful_effort(self, recall: float, trusting: Cell) -> Cell:
         """It holds for every kind of stand-in: among the usual bands, and among the far ones."""
         cell = Cell(*map(np.copy, trusting))
-        shape, vouched = trusting.ratios**_CAREFUL_POWER, np.isfinite(trusting.work)
+        shape, vouched = (
+            np.maximum(trusting.ratios, 1) ** _CAREFUL_POWER,
+            np.isfinite(trusting.work),
+        )
         is_usual, level = np.arange(len(vouched)) < self._cuts.usual, 0.0
         for served in (vouched & is_usual, vouched & ~is_usual):
             pool = self._others_in(served)

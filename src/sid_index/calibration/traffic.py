@@ -26,7 +26,8 @@ LOOK_EVERY = 32  # queries
 FEWEST_TO_JUDGE = 128
 
 _MOST_ADDED = 0.8  # of the allowed misses; the rest is for those of the careful effort itself
-_VERDICTS = ((256, 2.0), (512, 1.0), (1024, 0.0))  # after so many queries, by so many errors
+_FIRST_VERDICT, _LAST_VERDICT, _MOST_ERRORS = 256, 1024, 2.4
+_GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread evenly, with no period
 _WINDOWS, _ERRORS = (32, 128, 1024), 4.2  # each running mean is as steady as that of so many
 _BRIEF, _WIDENING, _WIDEST = 8192, 1.5, 8.0
 _RETRY_AFTER = 100_000  # untrusted queries, since a verdict can be bad luck
@@ -52,28 +53,18 @@ class TrafficWatch:
         self._known: Traffic | None = None
         self._slack = 1.0
 
-    def answers(
-        self,
-        queries: Floats,
-        search: Callable[[Floats], tuple[Answer, Floats]],
-        compare: Comparison,
-    ) -> list[Answer]:
-        """For consecutive parts of the queries. `search` reads the levels, and gives signals."""
-        answers, has_moved = [], False
-        while True:
-            if (traffic := self._check.levels.traffic) is None:
-                count = self._until_verdict()
-                answers.append(search(queries[:count])[0])
-                self._take_in(*compare(queries[:count]))
-                if len(queries := queries[count:]) == 0:
-                    return answers
-                continue
-            answer, signals = search(queries)
-            if not self.follow(signals.sum(axis=0).tolist(), len(signals)):
-                return [*answers, answer]
-            if has_moved:  # a batch of many kinds gets the careful effort
-                return [*answers, search(queries)[0] if traffic.trusted else answer]
-            has_moved = True
+    def answer(
+        self, queries: Floats, search: Callable[[], tuple[Answer, Floats]], compare: Comparison
+    ) -> Answer:
+        """`search` reads the levels, answers all the queries, and gives their signals too."""
+        was_known = self._check.levels.traffic is not None
+        if not was_known:
+            self._judge(queries, compare)
+        answer, signals = search()
+        if was_known and self.follow(signals.sum(axis=0).tolist(), len(signals)):
+            self._judge(queries, compare)
+            return search()[0]
+        return answer
 
     def follow(self, sums: Sequence[float], count: int) -> bool:
         """Take in the summed signals of some queries. True if a new probation starts."""
@@ -95,20 +86,23 @@ class TrafficWatch:
             self._check.revise(lambda levels: replace(levels, traffic=None))
         return moved
 
-    def _until_verdict(self) -> int:
-        count = self._compared_count
-        return next((size - count for size, _ in _VERDICTS if size > count), 1)
+    def _judge(self, queries: Floats, compare: Comparison) -> None:
+        """Compare queries from all over a batch, until there is a verdict or none is left."""
+        order = np.argsort(np.arange(len(queries)) * _GOLDEN % 1)
+        while len(order) and self._check.levels.traffic is None:
+            count = _FIRST_VERDICT - self._compared_count % _FIRST_VERDICT
+            self._compared.append(compare(queries[order[:count]]))
+            self._compared_count += len(order[:count])
+            if len(order) >= count:
+                self._try_verdict()
+            order = order[count:]
 
-    def _take_in(self, added: NDArray[Any], signals: Floats) -> None:
-        due = self._until_verdict() <= len(added)
-        self._compared.append((added, signals))
-        self._compared_count += len(added)
-        if not due or not (compared := self._compared.copy()):
+    def _try_verdict(self) -> None:
+        if not (compared := self._compared.copy()):
             return
         added, signals = map(np.concatenate, zip(*compared, strict=True))
-        errors = min(
-            errors for size, errors in _VERDICTS if size <= max(len(added), _VERDICTS[0][0])
-        )
+        # Early verdicts must be clear. Once many are in, the mean decides.
+        errors = _MOST_ERRORS * max(1 - len(added) / _LAST_VERDICT, 0)
         if (traffic := traffic_of(added, signals, errors)) is not None:
             self._compared, self._compared_count = [], 0
             verdict = replace(traffic, slack=self._slack if traffic.trusted else 1.0)

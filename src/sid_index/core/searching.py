@@ -16,9 +16,11 @@ from sid_index.calibration.sampling import Sample
 from sid_index.calibration.shares import assign
 from sid_index.calibration.traffic import FEWEST_TO_JUDGE, LOOK_EVERY, TrafficWatch, traffic_of
 from sid_index.calibration.tuning import DEEPEST_CUT, KS, MOST_QUERIES, tuned_levels
+from sid_index.checks import check_finite
 from sid_index.core.explanation import Explanation
 from sid_index.core.planning import EXACT, Plan, live_scope, unusual_in
 from sid_index.core.state import Settings, State
+from sid_index.search.panels import are_finite
 from sid_index.search.scan import Found, Scanner
 from sid_index.search.scope import Mask
 from sid_index.search.vectors import Floats
@@ -137,21 +139,20 @@ class Searcher:
             plan.walks or self.plan(state, k, recall, trusted=True).walks
         ):
             return plan.run(queries)
+        if not are_finite(queries):  # before the watch numbers them anew
+            check_finite(queries, "the queries")
 
-        def search(part: Floats) -> tuple[Walked, Floats]:
+        def search() -> tuple[Walked, Floats]:
             plan = self.plan(state, k, recall)
-            walked = plan.run(part)
-            return walked, walked.notes[: len(part) * plan.walks, SIGNALS]
+            walked = plan.run(queries)
+            return walked, walked.notes[: len(queries) * plan.walks, SIGNALS]
 
         on_probation = self.check.levels.traffic is None
-        parts = self._watch.answers(queries, search, partial(self._compare, state))
+        walked = self._watch.answer(queries, search, partial(self._compare, state))
         if on_probation and self.check.levels.trusts(Request(k, 1)):
             self._scans_before = self.scans  # scans will be rare, so their codes can go
             vars(state).pop("_scanner", None)
-        if len(parts) == 1:
-            return parts[0]
-        *arrays, gave_up = zip(*parts, strict=True)
-        return Walked(*map(np.concatenate, arrays), sum(gave_up))  # type: ignore[arg-type, call-arg]
+        return walked
 
     def _compare(self, state: State, queries: Floats) -> tuple[NDArray[Any], Floats]:
         """See `traffic.Comparison`. One k and one recall speak for all."""

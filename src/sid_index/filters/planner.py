@@ -86,7 +86,7 @@ def _checked(
     check.filtered.seen += len(queries)
     searcher.scans += walked.gave_up
     if check.filtered.seen >= check.filtered.due:
-        unusual = searcher.plan(state, request.k, request.recall, conditional=True).unusual(walked)
+        unusual = unusual_in(state, walked)
         check.submit(request, queries, walked.costs, unusual, resolve, started)
     return walked
 
