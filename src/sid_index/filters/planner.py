@@ -14,7 +14,7 @@ import numpy as np
 from sid_index.calibration import costs
 from sid_index.calibration.levels import Request
 from sid_index.checks import check_finite
-from sid_index.core.planning import SCANNED, live_scope
+from sid_index.core.planning import SCANNED, live_scope, unusual_in
 from sid_index.core.searching import Exact, Searcher
 from sid_index.core.state import State
 from sid_index.filters.exact import live_rows, search_exactly
