@@ -62,7 +62,7 @@ def test_neighbours_that_the_stream_never_offers_force_the_exact_rule(searches):
 
 
 def test_too_small_a_sample_is_refused_with_the_size_needed(searches):
-    with pytest.raises(ValueError, match="at least 52"):
-        t_for_recall(searches[:51], K, 0.95)
-    assert t_for_recall(searches[:52], K, 0.95) < math.inf
+    with pytest.raises(ValueError, match="at least 17"):
+        t_for_recall(searches[:16], K, 0.95)
+    assert t_for_recall(searches[:17], K, 0.95) < math.inf
     assert t_for_recall([], K, 1) == math.inf

@@ -2,18 +2,20 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sid_index.calibration.bounds import least_effort, lowest_bound
 from sid_index.multi_step.refinement import EXACT, Refinement, Stop
 
 _STANDARD_ERRORS = 1.645  # one-sided 95% confidence
 _LEAST_T = 1e-3  # for samples on which any t would do
 _BUDGETS_TRIED = 16
+_MOST_QUERIES = 10**6
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,11 +58,13 @@ class Replays:
         return float(np.mean([replay.evaluations(stop) for replay in self._replays]))
 
     def least_t(self, recall: float, budget: float = math.inf) -> Stop:
-        return self._first_safe(recall, self._t_to_find, lambda t: Stop(max(t, _LEAST_T), budget))
+        needs = np.where(self._budget_to_find <= budget, self._t_to_find, np.inf)
+        t = self._least(needs, recall)
+        return EXACT if t is None else Stop(max(t, _LEAST_T), budget)
 
     def least_budget(self, recall: float) -> Stop:
-        k = self._budget_to_find.shape[1]
-        return self._first_safe(recall, self._budget_to_find, lambda n: Stop(budget=int(max(n, k))))
+        budget, k = self._least(self._budget_to_find, recall), self._budget_to_find.shape[1]
+        return EXACT if budget is None else Stop(budget=int(max(budget, k)))
 
     def cheapest(self, recall: float) -> Stop:
         """The test saves on easy queries, and a budget where bounds are too loose to confirm."""
@@ -71,26 +75,25 @@ class Replays:
         stops = [self.least_t(recall, budget) for budget in [math.inf, *map(int, budgets)]]
         return min([alone, *stops], key=self.evaluations)
 
-    def _first_safe(
-        self, recall: float, needs: NDArray[np.float64], stop_at: Callable[[float], Stop]
-    ) -> Stop:
+    def _least(self, needs: Any, recall: float) -> float | None:
         if recall == 1:
-            return EXACT
-        self._check_enough(recall)
-        steps = np.unique(needs[np.isfinite(needs)]).tolist()
-        at = bisect_left(steps, True, key=lambda step: self._assured(stop_at(step)) >= recall)
-        return stop_at(steps[at]) if at < len(steps) else EXACT
-
-    def _assured(self, stop: Stop) -> float:
-        """A lower confidence limit on the mean recall of new queries."""
-        # One imagined total miss keeps a small sample that happens to be perfect from passing.
-        recalls = np.append(self.recalls(stop), 0.0)
-        return recalls.mean() - _STANDARD_ERRORS * recalls.std(ddof=1) / math.sqrt(len(recalls))
-
-    def _check_enough(self, recall: float) -> None:
-        needed = math.ceil((1 + _STANDARD_ERRORS) / (1 - recall)) - 1
-        if len(self._replays) < needed:
+            return None
+        count, k = needs.shape
+        if not _can_vouch(count, k, recall):
+            needed = bisect_left(
+                range(_MOST_QUERIES), True, 1, key=lambda n: _can_vouch(n, k, recall)
+            )
             raise ValueError(
-                f"{len(self._replays)} sample queries cannot vouch for recall {recall}. "
+                f"{count} sample queries cannot vouch for recall {recall}. "
                 f"Pass at least {needed}, or ask for recall=1, which needs none."
             )
+        return least_effort(needs, recall, _bound)
+
+
+def _bound(recalls: Any, k: int) -> float:
+    return lowest_bound(recalls, np.zeros(len(recalls), np.int64), k, 0, _STANDARD_ERRORS)
+
+
+def _can_vouch(count: int, k: int, recall: float) -> bool:
+    """Whether so many queries without a miss would show the recall."""
+    return _bound(np.ones(count), k) >= recall

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.checks import as_floats
+from sid_index.hosts.faiss_host.forks import fork_safe
 from sid_index.index.faiss_dialect import FaissBinaryIndex
 
 Floats = NDArray[np.floating[Any]]
@@ -26,6 +27,7 @@ _ROUNDING = 1e-5  # of float32 sums, in the host and in the user's projection
 class CandidateSource:
     """Cheap vectors, a FAISS or hnswlib index, or an augmented one. It is never changed."""
 
+    @fork_safe
     def __init__(self, cheap: Any, bound: Bound | None) -> None:
         if not hasattr(cheap, "knn_query") and not hasattr(cheap, "search"):
             vectors = as_floats(cheap, "the cheap vectors")
@@ -111,13 +113,16 @@ class _Faiss:
             return _root
         raise _no_distance("This index's metric is not L2, L1, L-infinity or Hamming")
 
+    @fork_safe
     def page(self, query: NDArray[Any], count: int, thorough: bool) -> Page:
         options: dict[str, Any] = {}
         if self._augmented:
             options = _recall_option(thorough)
         elif (effort := _effort(self._index, count, thorough)) is not None:
             options = {"params": effort}
-        scores, labels = self._index.search(query, count, **options)
+        # FAISS's PyTorch module replaces `search` by one that takes no parameters.
+        search = getattr(self._index, "search_numpy", self._index.search)
+        scores, labels = search(query, count, **options)
         found = labels[0] != -1
         return labels[0, found], scores[0, found]
 
