@@ -42,8 +42,8 @@ def test_the_saved_page_draws_its_charts_offline(report, tmp_path):
     browse(page, f"--screenshot={tmp_path / 'page.png'}")
     red, green, blue = imread(tmp_path / "page.png").transpose(2, 0, 1)[:3]
     warm, teal = red > blue + 0.3, green > red + 0.3
-    assert warm[:, :600].sum() > 1000, "the histogram"
-    assert warm[:, 600:1050].sum() > 300, "the map"
+    assert warm[:, :400].sum() > 1000, "the histogram"
+    assert warm[:, 420:720].sum() > 300, "the map"
     assert all(third.sum() > 60 for third in np.hsplit(teal[450:], 3)), "the charts of search"
 
 
@@ -52,7 +52,7 @@ def test_markup_in_ids_and_titles_stays_text_in_a_notebook(report, tmp_path):
     page = tmp_path / "notebook.html"
     page.write_text(f"<meta charset=utf-8><title>calm</title>{report._repr_html_()}", "utf-8")
     dom = browse(page, "--dump-dom")
-    assert "<title>calm</title>" in dom and "<script" not in dom and dom.count("<img") == 5
+    assert "<title>calm</title>" in dom and "<script" not in dom and dom.count("<img") == 6
     assert "&lt;img src=x" in dom and "&lt;script&gt;" in dom
 
 

@@ -143,7 +143,25 @@ def test_deleted_points_are_left_out(deleted_before):
 def test_tiny_or_constant_data_gets_a_page(points):
     report = sid_index.build(points).report()
     assert report.findings.comparison.ours.overall.recall == 1
-    assert report._repr_html_().count("<img") == 5
+    assert report._repr_html_().count("<img") == 5  # too few points for a scale
+
+
+def test_near_copies_the_global_dimension_and_its_scales_are_shown():
+    points = gaussian(1000, 6)
+    points = np.vstack([points, points[[7, 7, 7, 9]] + 1e-4 * gaussian(4, 6, 1), points[[3]]])
+    report = sid_index.build(points, ids=np.arange(1005) + 5000).report()
+    plain = json.loads(json.dumps(report.to_dict(), allow_nan=False))
+    assert (plain["health"]["duplicates"], plain["health"]["near_duplicates"]) == (1, 4)
+    assert plain["health"]["near_groups"] == [
+        {"some_ids": [5007, 6000, 6001], "rows": 4},
+        {"some_ids": [5009, 6003], "rows": 2},
+    ]
+    assert plain["global_dimension"]["value"] == pytest.approx(6, rel=0.05)
+    assert (
+        plain["scales"]["gride"]["values"] == sid_index.dimension_by_scale(points).values.tolist()
+    )
+    for text in str(report), report._repr_html_():
+        assert "Global dimension: 6.0" in text and "5007, 6000, 6001, ..." in text
 
 
 def test_an_index_of_one_point_is_refused():

@@ -14,8 +14,8 @@ from sid_index.hosts.reading import codec_for, read_host
 from sid_index.index.base import Index, checked_sample
 from sid_index.index.names import namer_of
 from sid_index.report.comparison import MOST_QUERIES
+from sid_index.report.health import health_of, live_vectors_of, unreachable_in
 from sid_index.report.report import Report
-from sid_index.report.reporting import health_of, live_vectors_of, unreachable_in
 from sid_index.search.vectors import Rows, Vectors
 
 _MOST_ROWS, _MOST_VALUES = 100_000, 50_000_000

@@ -49,7 +49,7 @@ class Scales:
         axes.set(xscale="log", xlabel="Distance to neighbours", ylabel="Dimension")
         low, high = axes.get_xlim()
         decades = ticker.LogLocator(subs=(1, 3) if high < 1000 * low else (1,))
-        axes.xaxis.set_major_locator(ticker.MaxNLocator(6) if high < 10 * low else decades)
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(5) if high < 10 * low else decades)
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_locator(ticker.NullLocator())
         axes.set_ylim(0, 1.05 * max(axes.dataLim.ymax, 1))

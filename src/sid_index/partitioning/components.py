@@ -1,7 +1,6 @@
 """The dimension of a whole data set, and of each natural group if it is a mixture."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,12 +13,13 @@ from sid_index.partitioning.groups import natural_cuts, regional
 from sid_index.progress import stage
 from sid_index.search.vectors import Rows
 
-_FEWEST_POINTS = 20
+FEWEST_POINTS = 20
 _LINKS = 10  # between sampled rows, along which their values are averaged
 _DIFFERENT = 1.25  # the least ratio between the dimensions in a mixture
 
 
-class Component(NamedTuple):
+@dataclass(frozen=True)
+class Component:
     share: float  # of the distinct points
     value: float
     low: float
@@ -56,9 +56,9 @@ class GlobalDimension:
 
 def measure_components(points: PointSet, sample: int, seed: int) -> GlobalDimension:
     count = len(points.distinct)
-    if count < _FEWEST_POINTS:
+    if count < FEWEST_POINTS:
         raise ValueError(
-            f"A global dimension needs at least {_FEWEST_POINTS} distinct points, but there are "
+            f"A global dimension needs at least {FEWEST_POINTS} distinct points, but there are "
             f"{count}. Pass more."
         )
     chosen = np.random.default_rng(seed).permutation(points.distinct)[:sample]

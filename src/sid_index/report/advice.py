@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from sid_index.report.records import Comparison, Findings, HostTrials
-from sid_index.report.wording import counted, shown
+from sid_index.report.wording import counted, shown, some_of
 
 _ERRORS = 2.5  # standard errors by which a shortfall is no accident
 _MANY_COPIES = 0.001  # of the points
@@ -71,6 +71,12 @@ def _on_health(found: Findings) -> Iterator[str]:
             f"{health.duplicates / found.points:.1%} of the rows repeat an earlier one; "
             f"{most.value:,.0f} rows hold the vector of id {shown(most.id)}. Copies crowd results "
             "and clog a host's graph. Store each vector once."
+        )
+    if health.near_duplicates > _MANY_COPIES * found.points:
+        yield (
+            f"{health.near_duplicates / found.points:.1%} of the rows nearly repeat another, "
+            f"such as ids {some_of(health.near_groups[0])}. They crowd results too. "
+            "sid_index.near_duplicates lists them."
         )
     if health.zero_rows:
         yield (

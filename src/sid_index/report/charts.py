@@ -41,7 +41,7 @@ class Chart(NamedTuple):
 
 
 def dimension_charts(found: Findings) -> list[Chart]:
-    return [
+    charts = [
         _chart(
             "Intrinsic dimension",
             "The higher a point's ID, the more alike its neighbours' distances, and the longer a "
@@ -55,6 +55,13 @@ def dimension_charts(found: Findings) -> list[Chart]:
             partial(_map, found),
         ),
     ]
+    if found.scales:
+        caption = (
+            "Noise lifts the small scales; structure is level. The band is the global dimension, "
+            "which is corrected for the shortfall of these curves in high dimensions."
+        )
+        charts.append(_chart("Dimension against scale", caption, partial(_scales, found)))
+    return charts
 
 
 def search_charts(compared: Comparison) -> list[Chart]:
@@ -63,26 +70,23 @@ def search_charts(compared: Comparison) -> list[Chart]:
             "Recall per partition",
             "The dashed line is the target. Bars show one standard error.",
             partial(_recalls, compared),
-            width=3.7,
         ),
         _chart(
             "Cost per partition",
             "Microseconds per query, from the easiest partition to the hardest.",
             partial(_costs, compared),
-            width=3.7,
         ),
         _chart(
             "Recall against speed",
             "Over all queries. Rings mark the settings of the other two charts.",
             partial(_curves, compared),
-            width=3.7,
         ),
     ]
 
 
-def _chart(title: str, caption: str, draw: Callable[[Axes], None], width: float = 5.7) -> Chart:
+def _chart(title: str, caption: str, draw: Callable[[Axes], None]) -> Chart:
     with matplotlib.rc_context(_STYLE):
-        figure, svg = Figure((width, 3.1), layout="constrained"), BytesIO()
+        figure, svg = Figure((3.7, 3.1), layout="constrained"), BytesIO()
         draw(figure.add_subplot())
         figure.savefig(svg, format="svg", dpi=200, metadata={"Date": None, "Creator": None})
     return Chart(title, caption, svg.getvalue())
@@ -106,12 +110,21 @@ def _histogram(found: Findings, axes: Axes) -> None:
 
 def _map(found: Findings, axes: Axes) -> None:
     places = flat_map(found.map_vectors)
-    size = np.clip(15_000 / len(places), 3, 30)
+    size = np.clip(10_000 / len(places), 2, 30)
     look: dict[str, Any] = {"cmap": _HARDNESS, "norm": _scale(found), "linewidths": 0}
     dots = axes.scatter(places.real, places.imag, size, found.map_id, rasterized=True, **look)
     axes.set_axis_off()
     axes.margins(0.02)
     axes.figure.colorbar(dots, label="ID", shrink=0.85, aspect=30).outline.set_visible(False)
+
+
+def _scales(found: Findings, axes: Axes) -> None:
+    if whole := found.global_dimension:
+        axes.axhspan(whole.low, whole.high, color=_OURS, alpha=0.1, linewidth=0)
+        axes.axhline(whole.value, color=_OURS, linewidth=0.8, linestyle="--")
+    for scales, colour in zip(found.scales, (_HARDNESS(0.15), _HARDNESS(0.8)), strict=True):
+        scales.plot(axes, color=colour)
+    _legend(axes)
 
 
 def _contenders(compared: Comparison) -> list[tuple[str, str, Trial, tuple[Trial, ...]]]:

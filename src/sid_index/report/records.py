@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from sid_index.dimension.scales import Scales
 from sid_index.index.names import Name
+from sid_index.partitioning.components import GlobalDimension
 from sid_index.search.vectors import Floats
 
 
@@ -84,9 +86,19 @@ class Listed:
 
 
 @dataclass(frozen=True)
+class Group:
+    """Rows that are near copies of each other."""
+
+    some_ids: tuple[Name, ...]
+    rows: int
+
+
+@dataclass(frozen=True)
 class Health:
     duplicates: int  # rows that repeat an earlier one
     most_copied: tuple[Listed, ...]  # with the number of rows that hold the vector
+    near_duplicates: int  # further rows that nearly repeat an earlier one
+    near_groups: tuple[Group, ...]  # the largest
     zero_rows: int
     unreachable: int | None  # None if the host has no graph of its own
     some_unreachable: tuple[Name, ...]
@@ -103,11 +115,13 @@ class Findings:
     estimator: str
     median_id: float
     id_percentiles: dict[int, float]
+    global_dimension: GlobalDimension | None  # None if there are too few points
     partitions: tuple[Share, ...]
     hardest: tuple[Listed, ...]  # with their ID
     hubs: tuple[Listed, ...]  # with how many times as often as the average point they are returned
     health: Health
     comparison: Comparison
+    scales: tuple[Scales, ...] = field(repr=False)
     # For the pictures alone.
     structural_id: Floats = field(repr=False)
     map_vectors: Floats = field(repr=False)

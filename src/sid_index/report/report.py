@@ -11,6 +11,8 @@ from sid_index.report.records import Findings
 from sid_index.report.terminal import rendered
 from sid_index.storage.atomic import AnyPath, replacing
 
+_SCALE_FIELDS = ("radii", "counts", "values", "errors")
+
 
 class Report:
     """Prints as a table, and shows as a page in a notebook."""
@@ -29,6 +31,10 @@ class Report:
         """The numbers and the advice, ready for `json.dumps`."""
         plain, compared = asdict(self.findings), self.findings.comparison
         return {each.name: plain[each.name] for each in fields(Findings) if each.repr} | {
+            "scales": {
+                each.method: {name: getattr(each, name).tolist() for name in _SCALE_FIELDS}
+                for each in self.findings.scales
+            },
             "speedup": compared.host and compared.speedup_over(compared.host.tuned),
             "advice": self.advice,
         }

@@ -1,31 +1,28 @@
 """Gathering what a report shows."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
-from scipy.sparse.csgraph import dijkstra
 
 from sid_index.core.state import Settings
+from sid_index.dimension.points import Source, euclidean_points
+from sid_index.dimension.scales import METHODS, Scales, measure_scales
 from sid_index.engines.protocol import Points
 from sid_index.hosts.adapter import Codec
 from sid_index.hosts.contents import Contents
-from sid_index.hosts.graphs import graph_in
 from sid_index.index.base import Index, checked_sample
 from sid_index.index.names import Name, namer_of
 from sid_index.kernels.threads import using_threads
+from sid_index.partitioning.components import FEWEST_POINTS, GlobalDimension, measure_components
 from sid_index.progress import showing_progress, stage
 from sid_index.report.comparison import compare
-from sid_index.report.records import Findings, Health, Listed, Share
+from sid_index.report.health import health_of, highest, live_vectors_of, unreachable_in
+from sid_index.report.records import Findings, Share
 from sid_index.report.report import Report
-from sid_index.search.duplicates import first_copies
-from sid_index.search.vectors import Floats, Rows, Vectors
+from sid_index.search.vectors import Floats, Rows
 
-RowNamer = Callable[[Rows], list[Name]]
-
-_LISTED = 8
+_MOST_ROWS, _MOST_VALUES, _CENTRES = 100_000, 50_000_000, 2500  # for the dimension of the whole
 _PERCENTILES = (5, 25, 50, 75, 95)
 _ON_THE_MAP = 6000
 _HUB_K, _HUB_RECALL, _HUB_QUERIES = 10, 0.9, 40_000
@@ -62,6 +59,7 @@ def _findings(
     values = points.structural_id
     on_map = rng.permutation(len(values))[:_ON_THE_MAP]
     compared = compare(points, settings, host, codec, queries, k)
+    overall, scales = _dimensions(points, rng, settings.seed)
 
     def names(rows: Rows) -> list[Name]:
         return namer(ids[rows])
@@ -76,11 +74,13 @@ def _findings(
         estimator=settings.estimator,
         median_id=float(np.median(values)),
         id_percentiles={q: float(np.percentile(values, q)) for q in _PERCENTILES},
+        global_dimension=overall,
         partitions=shares_of(values, points.partitions),
-        hardest=_highest(values, names),
-        hubs=_highest(_hubness(points, compared.ours.overall.microseconds, rng), names),
+        hardest=highest(values, names),
+        hubs=highest(_hubness(points, compared.ours.overall.microseconds, rng), names),
         health=health_of(live_vectors_of(host), unreachable_in(host), names),
         comparison=compared,
+        scales=scales,
         structural_id=values,
         map_vectors=points.take(on_map),
         map_id=values[on_map],
@@ -95,32 +95,18 @@ def shares_of(values: Floats, partitions: NDArray[Any]) -> tuple[Share, ...]:
     )
 
 
-def health_of(vectors: Vectors, lost: Rows | None, names: RowNamer) -> Health:
-    with stage("Looking for duplicates"):
-        copies = np.bincount(first_copies(vectors))
-        return Health(
-            duplicates=len(vectors) - int(np.count_nonzero(copies)),
-            most_copied=_highest(np.where(copies > 1, copies, np.nan), names),
-            zero_rows=int(sum((~block.any(axis=1)).sum() for block in vectors.blocks())),
-            unreachable=None if lost is None else len(lost),
-            some_unreachable=() if lost is None else tuple(names(lost[:_LISTED])),
-        )
-
-
-def live_vectors_of(host: Contents) -> Vectors:
-    return host.vectors if host.live is None else host.vectors.subset(np.flatnonzero(host.live))
-
-
-def unreachable_in(host: Contents) -> Rows | None:
-    """Of the live rows, those to which no path leads from any upper level of the host's graph."""
-    if (graph := graph_in(host.blueprint)) is None:
-        return None
-    starts = np.union1d(np.flatnonzero(graph.levels), graph.entry)
-    used = graph.base >= 0
-    edges = np.ones(used.sum()), graph.base[used], np.append(0, used.sum(axis=1).cumsum())
-    links = sparse.csr_array(edges, shape=(len(used), len(used)))
-    lost = np.isinf(dijkstra(links, indices=starts, min_only=True))
-    return np.flatnonzero(lost if host.live is None else lost[host.live])
+def _dimensions(
+    points: Points, rng: np.random.Generator, seed: int
+) -> tuple[GlobalDimension | None, tuple[Scales, ...]]:
+    """Nothing, if there are too few points."""
+    count, dim = len(points.labels), points.take(np.arange(1)).shape[1]
+    chosen = np.sort(rng.permutation(count)[: min(_MOST_ROWS, _MOST_VALUES // dim)])
+    sample = euclidean_points(Source(points.take(chosen))).with_near_copies_merged(None, seed)
+    if len(sample.distinct) < FEWEST_POINTS:
+        return None, ()
+    overall = measure_components(sample, _CENTRES, seed)
+    with stage("Measuring dimension against scale"):
+        return overall, tuple(measure_scales(sample, each, _CENTRES, seed) for each in METHODS)
 
 
 def _hubness(points: Points, microseconds: float, rng: np.random.Generator) -> NDArray[np.float64]:
@@ -131,10 +117,3 @@ def _hubness(points: Points, microseconds: float, rng: np.random.Generator) -> N
         found, _ = points.search(points.take(own), min(_HUB_K, count - 1), _HUB_RECALL, own)
     returns = np.bincount(found[found >= 0], minlength=count)
     return np.where(returns < _LEAST_RETURNS, np.nan, returns * (count / found.size))
-
-
-def _highest(values: NDArray[Any], names: RowNamer) -> tuple[Listed, ...]:
-    """NaN is never listed."""
-    rows = np.argsort(-values, kind="stable")[:_LISTED]
-    rows = rows[~np.isnan(values[rows])]
-    return tuple(map(Listed, names(rows), values[rows].tolist()))

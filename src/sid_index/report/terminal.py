@@ -43,6 +43,8 @@ def _notable(found: Findings) -> Iterable[tuple[str, str]]:
     yield "Hubs", _examples(found.hubs, "{:,.0f}x the mean") or "none"
     copied = _examples(health.most_copied, "{:,.0f} rows")
     yield "Duplicates", f"{health.duplicates:,}" + (copied and f", most of all {copied}")
+    largest = "".join(f", most of all {wording.some_of(each)}" for each in health.near_groups[:1])
+    yield "Near copies", f"{health.near_duplicates:,}{largest}"
     yield "Zero rows", f"{health.zero_rows:,}"
     if health.unreachable is not None:
         some = ", ".join(map(wording.shown, health.some_unreachable[:_EXAMPLES]))

@@ -1,7 +1,7 @@
 """The sentences and the table that the terminal and the page share."""
 
 from sid_index.index.names import Name
-from sid_index.report.records import Comparison, Findings, Score, Share, Trial
+from sid_index.report.records import Comparison, Findings, Group, Score, Share, Trial
 
 _LONGEST_NAME = 80
 
@@ -10,6 +10,10 @@ def shown(name: Name) -> str:
     """Users' text, short, and without control characters that a terminal would obey."""
     text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(name))
     return text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - 3] + "..."
+
+
+def some_of(group: Group) -> str:
+    return ", ".join(map(shown, group.some_ids)) + ", ..." * (group.rows > len(group.some_ids))
 
 
 def counted(count: int, noun: str) -> str:
@@ -28,8 +32,9 @@ def subject(found: Findings) -> str:
 
 def dimension_summary(found: Findings) -> str:
     low, high = found.id_percentiles[5], found.id_percentiles[95]
-    return (
-        f"Intrinsic dimension (ID, by {found.estimator!r}): median {found.median_id:.1f}; "
+    whole = f"Global dimension: {found.global_dimension}. " if found.global_dimension else ""
+    return whole + (
+        f"Local intrinsic dimension (ID, by {found.estimator!r}): median {found.median_id:.1f}; "
         f"nine points in ten lie between {low:.1f} and {high:.1f}."
     )
 
@@ -38,8 +43,8 @@ def speed_summary(compared: Comparison) -> list[str]:
     host = compared.host
     if host is None:
         return [
-            "The host could not be searched for comparison. A plugin's host never is; "
-            "one with a transform needs real queries."
+            "The host could not be searched for comparison: its adapter has no search, "
+            "or it has a transform and needs real queries."
         ]
     lines = [
         f"sid-index is {_times(compared.speedup_over(host.tuned))} the {host.label(host.tuned)}, "
