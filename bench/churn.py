@@ -74,12 +74,17 @@ def checkpoint(index, stream, start, stop, with_fresh):
     queries = stream.queries_in(start, stop)
     exact = faiss.knn(queries, stream.take(start, stop), K)[0][:, -1:]
     indexes = [index, built(stream, start, stop)] if with_fresh else [index]
-    recalls = [(each.search(queries, K)[0] <= exact * 1.0001).mean() for each in indexes]
+    results = []
+    for each in indexes:
+        recall, did = (each.search(queries, K)[0] <= exact * 1.0001).mean(), each.explain(queries)
+        scanned = np.char.endswith(did.reason, "scan")
+        work = f"{did.estimates[~scanned].mean():,.0f} estimates, {scanned.mean():.1%} scans"
+        results.append(f"recall {recall:.3f} ({work})")
     if not with_fresh:
-        return f"recall {recalls[0]:.3f}"
+        return results[0]
     ours, fresh = np.min([[timed(i.search, queries, K) for i in indexes] for _ in range(7)], 0)
     indexes[1].maintain()  # or else its checks would keep it in memory
-    return f"recall {recalls[0]:.3f} (fresh {recalls[1]:.3f}), speed {fresh / ours:.2f}x fresh"
+    return f"{results[0]}; fresh {results[1]}; speed {fresh / ours:.2f}x"
 
 
 class Reader(threading.Thread):
@@ -110,7 +115,11 @@ def slide(stream, options):
     before = resident()
     index = built(stream, 0, window)
     index.search(stream.queries_in(0, window), K)
-    size = resident() - before
+    index.maintain()
+    size, arrays = resident() - before, index.stats()["bytes"]
+    print(
+        f"a fresh index takes {size / window:,.0f} bytes a row; its arrays, {arrays / window:,.0f}"
+    )
     adds, removals, waits, stage = [], [], [], window // 2
     for first in range(0, round(options.turns * window), stage):
         reader = Reader(index, stream.queries_in(first + stage, first + window))
@@ -126,7 +135,8 @@ def slide(stream, options):
         memory = f"{(resident() - before) / size:.2f}x (peak {(reader.peak - before) / size:.2f}x)"
         done = first + stage
         result = checkpoint(index, stream, done, done + window, done % (options.fresh * stage) == 0)
-        print(f"{done / window:.1f} turns: {result}, memory {memory}", flush=True)
+        memory += f", arrays {index.stats()['bytes'] / arrays:.2f}x"
+        print(f"{done / window:.1f} turns: {result}\n    memory {memory}", flush=True)
         waits += reader.waits
     print(f"adds of {batch}, CPU time: {spread(adds)}\nremovals: {spread(removals)}")
     print(f"searches, by the clock: {spread(waits)}\n{index.stats()}")

@@ -14,8 +14,7 @@ from sid_index.attributes.table import Attributes
 from sid_index.attributes.values import Values
 from sid_index.checks import check_size
 from sid_index.core.copies import regrouped
-from sid_index.core.fitting import NEIGHBOURS
-from sid_index.core.growth import MOST_UNMEASURED, measure, take_in
+from sid_index.core.growth import AROUND, MOST_UNMEASURED, measure, take_in
 from sid_index.core.journal import new_journal
 from sid_index.core.labels import Directory
 from sid_index.core.ledger import NO_ROWS, Rows
@@ -140,7 +139,7 @@ def _rows_of(state: State, labels: Labels) -> Rows:
 
 
 def _is_too_sparse(state: State) -> bool:
-    return state.graph is not None and state.ledger.nodes <= 2 * NEIGHBOURS
+    return state.graph is not None and state.ledger.nodes <= 2 * AROUND.k
 
 
 def _with_status(state: State, rows: Rows, status: int, **counts: Any) -> State:

@@ -1,35 +1,47 @@
 """Taking new rows into the graph: their codes, neighbours, links and structural ID."""
 
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sid_index.calibration.sampling import without_own
 from sid_index.core.fitting import EVEN_NORMS, NEIGHBOURS, traits_of
 from sid_index.core.ledger import Rows
 from sid_index.core.state import REMOVED, State
 from sid_index.dimension.estimation import run_estimator
 from sid_index.dimension.neighbourhood import Neighbourhood
 from sid_index.graph import building
-from sid_index.graph.deleting import keep_reachable
-from sid_index.graph.linking import FORWARD, Links, choose_links, link_back
+from sid_index.graph.deleting import MOST_WEAR
+from sid_index.graph.inserting import insert
+from sid_index.graph.linking import FORWARD, Links
 from sid_index.graph.outwards import insert_outwards
-from sid_index.graph.roles import NODE
+from sid_index.graph.roles import HAS_HEIR, LEAVING, NODE, UNLINKED
 from sid_index.search.effort import Effort
 from sid_index.search.estimates import EUCLIDEAN, LIFTED, SPHERE
 from sid_index.search.graph import Graph
 from sid_index.search.scan import Scanner
 from sid_index.search.steps import SETTLED
 from sid_index.search.vectors import Floats, Vectors
-from sid_index.search.walk import Walk
+from sid_index.search.walk import NO_ROWS, Walk
 
 Neighbours = tuple[Links, Floats]  # rows and true distances (m, k), nearest first
 
-_RATIO, _BUDGET = 1.05, 2000  # of the walk for a new row's neighbours
-_PRODUCTS = 48  # candidates by inner product, where norms are uneven
+_BUDGET = 3000  # estimates of a walk for neighbours
 _PEERS = 12  # candidates among the rows that come together
 MOST_UNMEASURED = 24  # an estimator's call costs as much as many rows do
+
+
+class _Search(NamedTuple):
+    k: int
+    form: int = EUCLIDEAN
+    ratio: float = 1.0
+
+
+AROUND = _Search(64)  # for a new row: its neighbours, and the nodes whose neighbour it is
+_NEAREST = _Search(NEIGHBOURS, ratio=1.05)
+_BY_PRODUCT = _Search(48, LIFTED)
 
 
 class _NeedsEveryPoint(BaseException):
@@ -46,7 +58,8 @@ def take_in(
     if graph.spreads is not None:
         graph.spreads[rows] = 0
     loose = _misfits(graph, points)
-    candidates, radii = _nearest_nodes(state, points)
+    around = _walked(state, _writer_walk(state, AROUND), points)
+    candidates, radii = (each[:, :NEIGHBOURS] for each in around)
     own = rows.astype(np.int32)
     representatives = np.where(radii[:, 0] <= graph.copy_radius, candidates[:, 0], own)
     for guessed in (state.structural_id, graph.traits):  # until `measure`
@@ -65,21 +78,27 @@ def take_in(
     if not is_node.all():
         graph.links[own[~is_node]] = -1
         own, candidates, points = own[is_node], candidates[is_node], points[is_node]
+        around = around[0][is_node], around[1][is_node]
     if len(own):
-        _link(state, own, candidates, points, FORWARD * 2 // 3)
+        _link(state, own, candidates, points, FORWARD * 2 // 3, around)
     return representatives, loose
 
 
-def relink(state: State, rows: NDArray[np.int32]) -> None:
-    """Find new links for nodes that have lost most of theirs."""
-    assert state.graph is not None
-    points, old = state.vectors.take(rows), state.graph.links[rows]
-    old[state.ledger.roles.take(old, mode="clip") != NODE] = -1
-    _link(state, rows, np.hstack([_nearest_nodes(state, points)[0], old]), points, FORWARD)
+def renew(state: State, rows: NDArray[np.int32]) -> None:
+    """Choose anew the links and the radii of nodes whose neighbours have changed."""
+    graph, ledger = state.graph, state.ledger
+    assert graph is not None and graph.traits is not None
+    points, old = state.vectors.take(rows), graph.links[rows]
+    old[ledger.roles.take(old, mode="clip") & (LEAVING | UNLINKED | HAS_HEIR) > 0] = -1
+    ids, radii = _walked(state, _writer_walk(state, _NEAREST), points, rows)
+    graph.traits[rows] = traits_of(
+        graph, state.structural_id[rows], state.percentiles, radii[:, SETTLED - 1]
+    )
+    _link(state, rows, np.hstack([ids, old]), points, FORWARD)
 
 
 def measure(state: State) -> None:
-    """Replace guesses of structural ID by the estimator's values, in place."""
+    """Replace guesses of structural ID by the estimator's values, and renew worn neighbours."""
     if state.graph is None:
         return _measure_by_scan(state)
     assert state.graph.traits is not None
@@ -91,6 +110,12 @@ def measure(state: State) -> None:
     state.graph.traits[rows] = traits_of(
         state.graph, values, state.percentiles, radii[:, SETTLED - 1]
     )
+    if state.graph.form != LIFTED:
+        named, times = np.unique(ids, return_counts=True)
+        ledger.wear[named] = np.minimum(ledger.wear[named] + times, MOST_WEAR)
+        ledger.wear[rows] = 0
+        if len(worn := named[(ledger.wear[named] == MOST_WEAR) & ledger.is_node[named]]):
+            renew(state, worn)
     return None
 
 
@@ -100,7 +125,7 @@ def neighbours_among_settled(state: State, queries: Floats) -> Neighbours:
         return _scanned(state, state.nodes, queries, min(NEIGHBOURS, len(state.nodes)))
     is_node = np.zeros(len(state.labels), np.bool_)
     is_node[state.nodes] = True
-    return _walked(state, _walk_among(state.graph, is_node, EUCLIDEAN), queries)
+    return _walked(state, _walk_among(state.graph, is_node, _NEAREST), queries)
 
 
 def dimension_of(state: State, queries: Floats, neighbours: Neighbours) -> Floats:
@@ -178,46 +203,50 @@ def _merged(*lists: Neighbours) -> Neighbours:
     return ids.take(order), radii.take(order)
 
 
-def _link(state: State, rows: NDArray[np.int32], near: Links, points: Floats, most: int) -> None:
+def _link(
+    state: State,
+    rows: NDArray[np.int32],
+    near: Links,
+    points: Floats,
+    most: int,
+    around: Neighbours | None = None,
+) -> None:
     graph, ledger = state.graph, state.ledger
     assert graph is not None
+    ledger.wear[rows] = 0
     if graph.form == LIFTED:
-        far = _writer_walk(state, LIFTED).run(points).rows.astype(np.int32)
+        far = _writer_walk(state, _BY_PRODUCT).run(points).rows.astype(np.int32)
         insert_outwards(graph, rows, near, np.where(far == rows[:, None], far[:, -1:], far))
         ledger.assign(rows, NODE)
-        return
-    graph.links[rows] = choose_links(graph.vectors, rows, near, most)
-    ledger.assign(rows, NODE)
-    link_back(graph.vectors, graph.links, rows, ledger.roles)
-    keep_reachable(graph.links, ledger.roles, rows)
+    else:
+        ledger.assign(rows, NODE)
+        insert(graph, ledger.roles, rows, near, most, around)
 
 
-def _nearest_nodes(state: State, points: Floats) -> Neighbours:
-    return _walked(state, _writer_walk(state, EUCLIDEAN), points)
-
-
-def _writer_walk(state: State, form: int) -> Walk:
+def _writer_walk(state: State, search: _Search) -> Walk:
     ledger, graph = state.ledger, state.graph
     assert graph is not None
-    made_for, walk = ledger.walks.get(form, (None, None))
+    made_for, walk = ledger.walks.get(search, (None, None))
     if made_for is not graph:
-        _, walk = ledger.walks[form] = graph, _walk_among(graph, ledger.is_node, form)
+        _, walk = ledger.walks[search] = graph, _walk_among(graph, ledger.is_node, search)
     return walk  # type: ignore[no-any-return]
 
 
-def _walk_among(graph: Graph, is_node: NDArray[np.bool_], form: int) -> Walk:
-    graph = replace(graph, form=form, duplicates=None, spreads=None, loose=graph.loose[:0])
-    k, ratio = (NEIGHBOURS, _RATIO) if form == EUCLIDEAN else (_PRODUCTS, 1.0)
-    return Walk(graph, k, Effort.fixed(ratio), is_node, budget=_BUDGET)
+def _walk_among(graph: Graph, is_node: NDArray[np.bool_], search: _Search) -> Walk:
+    graph = replace(graph, form=search.form, duplicates=None, spreads=None, loose=graph.loose[:0])
+    return Walk(graph, search.k, Effort.fixed(search.ratio), is_node, budget=_BUDGET)
 
 
-def _walked(state: State, walk: Walk, points: Floats) -> Neighbours:
-    rows, squares, _, gave_up = walk.run(points)
-    ids, radii = rows.astype(np.int32), np.sqrt(squares)
-    if gave_up and len(short := np.flatnonzero(ids[:, -1] < 0)):
-        nodes = np.flatnonzero(walk.allowed)  # type: ignore[arg-type]
-        ids[short], radii[short] = _scanned(state, nodes, points[short], NEIGHBOURS)
-    return ids, radii
+def _walked(
+    state: State, walk: Walk, points: Floats, own: NDArray[np.int32] = NO_ROWS
+) -> Neighbours:
+    """Stored points leave out their `own` rows."""
+    rows, squares, _, gave_up = walk.run(points, own)
+    if gave_up and len(short := np.flatnonzero(rows[:, -1] < 0)):
+        scanner = Scanner(state.vectors, np.flatnonzero(walk.allowed))  # type: ignore[arg-type]
+        found = scanner.search(points[short], walk.k + (len(own) > 0))
+        rows[short], squares[short] = without_own(found, own[short]) if len(own) else found
+    return rows.astype(np.int32), np.sqrt(squares)
 
 
 def _scanned(state: State, rows: NDArray[Any], points: Floats, k: int) -> Neighbours:

@@ -33,6 +33,8 @@ class Ledger:
         self.epoch = epoch
         self.roles: Roles = aligned_copy(roles, 2 * len(roles))
         self.is_node: NDArray[np.bool_] = aligned_copy(roles == NODE, 2 * len(roles))
+        # Per row, how many of its neighbours have come or gone since it chose its links.
+        self.wear: NDArray[np.uint8] = aligned_copy(np.zeros_like(roles), 2 * len(roles))
         self.nodes = int(np.count_nonzero(self.is_node))
         self.hidden = OrderedDict.fromkeys(hidden.tolist())  # longest hidden first
         self.leaving, self.swept = NO_ROWS, 0  # the present sweep's rows, and how far it has come
@@ -62,6 +64,7 @@ class Ledger:
         """Take in new, free slots."""
         self.roles = extended(self.roles, np.full(len(rows), UNLINKED, np.uint8))
         self.is_node = extended(self.is_node, np.zeros(len(rows), np.bool_))
+        self.wear = extended(self.wear, np.zeros(len(rows), np.uint8))
         self._free[:0] = array("q", rows[::-1].tobytes())
 
     def take(self, count: int) -> Rows:

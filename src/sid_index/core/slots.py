@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.core.growth import relink
+from sid_index.core.growth import renew
 from sid_index.core.ledger import Epoch
 from sid_index.core.state import CARRIED, REMOVED, State
 from sid_index.graph.deleting import mend, redirected
@@ -15,7 +15,7 @@ from sid_index.search.graph import Graph
 from sid_index.search.vectors import ROOM, Vectors
 from sid_index.versions import rewritten
 
-_PACE = 32  # rows swept for each one added, so at most 2 in 32 are waypoints
+_PACE = 64  # rows swept for each one added, so at most 2 in 64 are waypoints
 _LEAST_GROWTH = 128  # slots added at once
 _SWEEP_STEP = 1 << 14
 _GRAPH_FILLS = {"codes": 0, "links": -1, "traits": 0}
@@ -86,8 +86,9 @@ def _swept(state: State, count: int, watched_too: bool = False) -> State:
     assert state.graph is not None
     stop = min(ledger.swept + count, len(state.labels))
     for start in range(ledger.swept, stop, _SWEEP_STEP):
-        if len(stranded := mend(state.graph, ledger.roles, start, min(start + _SWEEP_STEP, stop))):
-            relink(state, stranded)
+        end = min(start + _SWEEP_STEP, stop)
+        if len(worn := mend(state.graph, ledger.roles, ledger.wear, start, end)):
+            renew(state, worn)
     ledger.swept = stop
     if stop < len(state.labels):
         return state

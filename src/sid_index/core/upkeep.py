@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sid_index.calibration.audit import recalls_of
 from sid_index.calibration.sampling import Sample
 from sid_index.core.fitting import wants_graph
 from sid_index.core.refitting import recalibrated, refitted
@@ -73,12 +72,12 @@ def wants_review(state: State) -> bool:
 
 
 def reviewed(state: State) -> Review:
-    """Recalibrate if many rows are new, or if the newest, as queries, miss the target."""
+    """Recalibrate if many rows are new, or if stored points, as queries, come near the target."""
     last = state.fitted if state.calibrated is None else state.calibrated
     if state.arrived - last > _CALIBRATE_EVERY * state.held_count:
         reason = "half of the rows are new"
     elif not _table_holds(state):
-        reason = "new rows missed the target"
+        reason = "recall was falling"
     else:
         return Review(state, None, "", state.first_work or _work(state))
     new = recalibrated(state)
@@ -103,28 +102,18 @@ def maintained(state: State) -> State:
 
 
 def _table_holds(state: State) -> bool:
-    rows = state.live_rows
-    new = rows[(rows if state.arrivals is None else state.arrivals[rows]) >= state.checked]
-    if len(new) == 0:
-        return True
-    sample = Sample.stored(state.vectors, new, _CHECK_QUERIES, np.random.default_rng(len(new)))
-    recall, searcher = min(state.settings.recall, 0.99), Searcher(state.settings)
-    found, exact = (
-        searcher.plan(state, _CHECK_K, each, trusted=True)
-        .run(sample.queries, sample.own_rows)
-        .costs
-        for each in (recall, 1.0)
-    )
-    return bool(recalls_of(found, exact).mean() >= recall)
+    recall = min(state.settings.recall, 0.99)
+    audit = Searcher(state.settings).audit(state, None, _CHECK_K, recall)
+    error = audit.by_query.std() / np.sqrt(len(audit.by_query))
+    is_short = audit.by_partition + audit.errors < recall
+    return bool(audit.recall - error >= recall and not is_short.any())
 
 
 def _work(state: State) -> float:
-    """The estimates of a search for a stored point. A scan counts every row."""
+    """The estimates of a search for a stored point. A scan counts as the longest walk."""
     sample = Sample.stored(state.vectors, state.live_rows, _CHECK_QUERIES, np.random.default_rng(0))
     plan = Searcher(state.settings).plan(
         state, _CHECK_K, min(state.settings.recall, 0.99), trusted=True
     )
     notes = plan.run(sample.queries, sample.own_rows).notes
-    return float(
-        np.where(notes[:, REASON] >= GAVE_UP, state.live_count, notes[:, ESTIMATES]).mean()
-    )
+    return float(np.where(notes[:, REASON] >= GAVE_UP, plan.affordable, notes[:, ESTIMATES]).mean())

@@ -167,7 +167,7 @@ class GraphEngine(Keeper):
             vectors = state.vectors.first(len(state.representatives))
             state = replace(state, graph=replace(state.graph, vectors=vectors))
         check_state(state)
-        width = blueprint.dim // 8 if blueprint.dialect == "faiss-binary" else blueprint.dim
+        width = blueprint.columns
         dim = codec_for(blueprint).to_stored(np.empty((0, width), np.uint8)).shape[1]
         require(dim == state.vectors.dim, "its host and its vectors differ in dimension")
         if mapped:  # which tells scans to keep no copies of them

@@ -21,15 +21,21 @@ from sid_index.search.estimates import LIFTED
 from sid_index.search.graph import DEGREE, Graph
 from sid_index.search.vectors import BUFFER_SLACK, decoded, prefetch_vector, store_at
 
+Wear = NDArray[np.uint8]
+
+MOST_WEAR = 24  # neighbours that may come or go before a node chooses its links anew
+_WORN_OUT = 255
 _CANDIDATES = 8  # of a leaving row's links, which are nearest first
 _ASKED = 3  # of a row's nearest links, one must link back to it
 
 
-def mend(graph: Graph, roles: Roles, start: int, stop: int) -> NDArray[np.int32]:
-    """Replace some rows' links to leaving rows. Returns the nodes that are left with too few."""
-    stranded, products = np.empty(stop - start, np.int32), BY_PRODUCT * (graph.form == LIFTED)
-    count = _mend(graph.vectors.struct.address, graph.links, roles, start, products, stranded)
-    return stranded[:count]
+def mend(graph: Graph, roles: Roles, wear: Wear, start: int, stop: int) -> NDArray[np.int32]:
+    """Replace some rows' links to leaving rows. Returns the nodes that need new links."""
+    products = BY_PRODUCT * (graph.form == LIFTED)
+    _mend(graph.vectors.struct.address, graph.links, roles, wear, start, stop, products)
+    limit = _WORN_OUT if products else MOST_WEAR
+    due = start + np.flatnonzero(wear[start:stop] >= limit).astype(np.int32)
+    return due[roles[due] == NODE] if len(due) else due
 
 
 def redirected(graph: Graph, roles: Roles) -> Entries:
@@ -55,24 +61,21 @@ def keep_reachable(links: Links, roles: Roles, rows: NDArray[np.int32]) -> None:
 
 @kernel
 def _mend(
-    address: int, links: Links, roles: Roles, start: int, products: int, stranded: NDArray[np.int32]
-) -> int:
+    address: int, links: Links, roles: Roles, wear: Wear, start: int, stop: int, products: int
+) -> None:
     """The first `products` slots of a row hold links by inner product."""
-    vectors, graph, count = store_at(address), (start_of(links), start_of(roles), len(links)), 0
+    vectors, graph = store_at(address), (start_of(links), start_of(roles), len(links))
     scratch = np.empty(2 * (vectors.dim + BUFFER_SLACK), np.float32)
     offered = np.empty(_CANDIDATES, np.int32)
-    for row in range(start, start + len(stranded)):
+    for row in range(start, stop):
         if roles[row] & (LEAVING | UNLINKED):
             continue
-        starved = False
         if _has_broken_link(graph, row):
-            starved = _mend_row(vectors, graph, row, products, start_of(scratch), start_of(offered))
-        if roles[row] == NODE and starved:
-            stranded[count], count = row, count + 1
-        elif roles[row] == NODE and products == 0:
+            lost = _mend_row(vectors, graph, row, products, start_of(scratch), start_of(offered))
+            wear[row] = min(wear[row] + lost, _WORN_OUT)
+        if roles[row] == NODE and products == 0:
             _keep_reachable(graph, row)
     keep_until_here((scratch, offered))
-    return count
 
 
 @inline
@@ -98,10 +101,10 @@ def _has_broken_link(graph: Any, row: int) -> bool:
 @inline
 def _mend_row(
     vectors: Record, graph: Any, row: int, products: int, scratch: Pointer, offered: Pointer
-) -> bool:
-    """True if so many links found no replacement that the row needs a search for new ones."""
+) -> int:
+    """Returns the wear that it adds: all there can be, if too many links found no replacement."""
     links, roles, count = graph
-    own, degree, lost = ahead(links, row * DEGREE), 0, 0
+    own, degree, broken, lost = ahead(links, row * DEGREE), 0, 0, 0
     for slot in range(DEGREE):
         degree += own[slot] >= 0
     for slot in range(DEGREE):
@@ -118,9 +121,9 @@ def _mend_row(
             link = -1
         else:
             link = _detour(vectors, graph, row, link, slot < products, scratch, offered)
-        own[slot], lost = link, lost + (link < 0)
+        own[slot], broken, lost = link, broken + 1, lost + (link < 0)
     _close_gaps(own)
-    return lost > 0 and degree - lost < max(FEWEST, degree // 2)
+    return _WORN_OUT if lost > 0 and degree - lost < max(FEWEST, degree // 2) else broken
 
 
 @inline

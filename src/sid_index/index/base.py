@@ -1,7 +1,6 @@
 """What every augmented index offers, whichever host's dialect it speaks."""
 
 import io
-import threading
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
@@ -36,7 +35,6 @@ class Index:
         self._by_product = engine.settings.metric != "l2"
         self._first_version = engine.version
         self._told_of_effort = False
-        self._lent = threading.local()  # the plain host that a thread last asked for
 
     def __repr__(self) -> str:
         count, host = self._engine.count(), self._blueprint.description
@@ -80,7 +78,7 @@ class Index:
         if self._blueprint.renumbers:
             raise RuntimeError(
                 f"upsert needs ids that last, but those of {self._blueprint.description} are row "
-                "numbers. Wrap the host in faiss.IndexIDMap2, or pass ids= to build."
+                "numbers. Pass ids= to sid_index.build, or wrap an empty host in faiss.IndexIDMap2."
             )
         rows = self._encoded(vectors)
         with self._unchanging, using_threads(self._blueprint.threads):

@@ -2,6 +2,7 @@
 
 from sid_index.engines.protocol import Engine
 from sid_index.hosts.contents import Blueprint
+from sid_index.hosts.reading import adapter_of
 from sid_index.index.base import Index
 from sid_index.index.faiss_dialect import FaissBinaryIndex, FaissIndex
 from sid_index.index.hnswlib_dialect import HnswlibIndex
@@ -14,6 +15,7 @@ _DIALECTS: dict[str, type[Index]] = {
 
 
 def index_of(engine: Engine, blueprint: Blueprint) -> Index:
-    if blueprint.dialect not in _DIALECTS:
-        raise ValueError(f"The dialect {blueprint.dialect!r} is not one of {sorted(_DIALECTS)}.")
-    return _DIALECTS[blueprint.dialect](engine, blueprint)
+    dialects = _DIALECTS | getattr(adapter_of(blueprint), "dialects", {})
+    if blueprint.dialect not in dialects:
+        raise ValueError(f"The dialect {blueprint.dialect!r} is not one of {sorted(dialects)}.")
+    return dialects[blueprint.dialect](engine, blueprint)
