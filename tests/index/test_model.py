@@ -162,7 +162,7 @@ class HnswlibModel(Model):
         assert sorted(self.index.get_ids_list()) == sorted([*self.held, *self.deleted])
         rows = np.array([self.held[label] for label in labels]).reshape(-1, DIM)
         wanted = unit(rows) if self.metric == "cosine" else rows
-        np.testing.assert_allclose(self.index.get_items(labels), wanted, atol=1e-6)
+        np.testing.assert_allclose(self.index.get_items(labels).reshape(-1, DIM), wanted, atol=1e-6)
 
 
 @pytest.mark.parametrize(
