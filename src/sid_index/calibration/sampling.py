@@ -70,7 +70,7 @@ class Sample:
     def traced(
         self, graph: Graph, nodes: NDArray[Any], ks: tuple[int, ...], **options: Any
     ) -> Trace:
-        """Trace as deep as a walk could still beat a scan. A group of copies counts as one."""
+        """Trace until a walk costs a few scans. A group of copies counts as one."""
         scanner, k = Scanner(graph.vectors, nodes, by_product=graph.form != EUCLIDEAN), max(ks)
         if graph.spreads is None:
             (truth, _), hidden = self.truth(scanner, k)
@@ -79,7 +79,7 @@ class Sample:
             order = np.argsort(group_costs(graph, self.queries, truth), axis=1, kind="stable")
             truth = np.take_along_axis(truth, order[:, :k], axis=1)
         cost = scan_cost(len(graph.codes), graph.vectors.dim)
-        deepest = 4 * k + int(np.clip(cost / walk_cost(graph, 10_000) * 700, 128, 2048))
+        deepest = 4 * k + int(np.clip(cost / walk_cost(graph, 10_000) * 2000, 128, 2048))
         graph = replace(graph, vectors=graph.vectors.first(len(graph.codes)))
         asked = self.queries, self.own_rows, truth, ks, deepest
         return trace(graph, *asked, hidden=hidden, **options)

@@ -145,7 +145,10 @@ class Searcher:
         def search() -> tuple[Walked, Floats]:
             plan = self.plan(state, k, recall)
             walked = plan.run(queries)
-            return walked, walked.notes[: len(queries) * plan.walks, SIGNALS]
+            if plan.walks:
+                return walked, walked.notes[:, SIGNALS]
+            some = queries[:: len(queries) // _MOST_COMPARED + 1].copy()  # a scan gives no signals
+            return walked, self.plan(state, k, recall, trusted=True).run(some).notes[:, SIGNALS]
 
         on_probation = self.check.levels.traffic is None
         walked = self._watch.answer(queries, search, partial(self._compare, state))
