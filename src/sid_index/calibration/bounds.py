@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.calibration.shares import assign
-from sid_index.search.vectors import Floats
+
+Floats = NDArray[np.float32]  # not from `search`, which would load Numba
 
 FEWEST_IN_GROUP = 40
 

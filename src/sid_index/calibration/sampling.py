@@ -23,7 +23,8 @@ def without_own(found: Found, own_rows: NDArray[Any]) -> Found:
     dropped = rows == own_rows[:, None]
     dropped[:, -1] |= ~dropped.any(axis=1)
     dropped &= np.cumsum(dropped, axis=1) == 1
-    return rows[~dropped].reshape(len(rows), -1), costs[~dropped].reshape(len(rows), -1)
+    shape = len(rows), rows.shape[1] - 1
+    return rows[~dropped].reshape(shape), costs[~dropped].reshape(shape)
 
 
 @dataclass(frozen=True)

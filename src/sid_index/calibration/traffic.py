@@ -19,7 +19,8 @@ from sid_index.calibration.live import LiveCheck
 from sid_index.search.vectors import Floats
 
 Answer = TypeVar("Answer")
-# From queries to the share of the allowed misses that the trusting effort adds (m,), and signals.
+# From queries to the share of the allowed misses that the trusting effort adds (m, a few k),
+# and their signals.
 Comparison = Callable[[Floats], tuple[NDArray[Any], Floats]]
 
 LOOK_EVERY = 32  # queries
@@ -35,11 +36,12 @@ _RETRY_AFTER = 100_000  # untrusted queries, since a verdict can be bad luck
 
 def traffic_of(added: NDArray[Any], signals: Floats, errors: float) -> Traffic | None:
     """The verdict on compared queries; None if it is within so many standard errors."""
-    excess, error = added.mean() - _MOST_ADDED, added.std() / math.sqrt(len(added))
-    if abs(excess) < errors * error:
+    excess, error = added.mean(axis=0) - _MOST_ADDED, errors * added.std(axis=0) / len(added) ** 0.5
+    trusted = bool((excess + error <= 0).all())
+    if not trusted and not (excess - error > 0).any():
         return None
     means, deviations = signals.mean(axis=0).tolist(), (signals.std(axis=0) + 1e-3).tolist()
-    return Traffic(tuple(means), tuple(deviations), len(added), bool(excess <= 0))
+    return Traffic(tuple(means), tuple(deviations), len(added), trusted)
 
 
 class TrafficWatch:

@@ -151,23 +151,24 @@ class Searcher:
             return walked, self.plan(state, k, recall, trusted=True).run(some).notes[:, SIGNALS]
 
         on_probation = self.check.levels.traffic is None
-        walked = self._watch.answer(queries, search, partial(self._compare, state))
+        walked = self._watch.answer(queries, search, partial(self._compare, state, k))
         if on_probation and self.check.levels.trusts(Request(k, 1)):
             self._scans_before = self.scans  # scans will be rare, so their codes can go
             vars(state).pop("_scanner", None)
         return walked
 
-    def _compare(self, state: State, queries: Floats) -> tuple[NDArray[Any], Floats]:
-        """See `traffic.Comparison`. One k and one recall speak for all."""
+    def _compare(self, state: State, k: int, queries: Floats) -> tuple[NDArray[Any], Floats]:
+        """See `traffic.Comparison`. Later searches may have another k, so a typical one is added."""
         assert state.table is not None
-        k = min(_COMPARED_K, int(state.table.ks[-1]), state.live_count)
-        recall = min(state.settings.recall, _MOST_COMPARED_RECALL)
-        careful, trusting = (
-            Plan(state, k, (recall, recall), trusted=trusted).run(queries)
-            for trusted in (False, True)
-        )
-        added = (1 - recalls_of(trusting.costs, careful.costs)) / (1 - recall)
-        return added, trusting.notes[:, SIGNALS]
+        recall, added = min(state.settings.recall, _MOST_COMPARED_RECALL), []
+        for each in dict.fromkeys((_COMPARED_K, k)):
+            depth = min(each, int(state.table.ks[-1]), state.live_count)
+            careful, trusting = (
+                Plan(state, depth, (recall, recall), trusted=trusted).run(queries)
+                for trusted in (False, True)
+            )
+            added.append((1 - recalls_of(trusting.costs, careful.costs)) / (1 - recall))
+        return np.stack([added[0], added[-1]], axis=1), trusting.notes[:, SIGNALS]
 
     def would_trust(self, state: State, queries: Floats | None) -> bool:
         """Whether a stream of such queries comes to be trusted. None stands for stored points."""
@@ -178,7 +179,7 @@ class Searcher:
         return self._traffic_of(state, queries).trusted
 
     def _traffic_of(self, state: State, queries: Floats) -> Traffic:
-        traffic = traffic_of(*self._compare(state, queries[:_MOST_COMPARED]), errors=0)
+        traffic = traffic_of(*self._compare(state, _COMPARED_K, queries[:_MOST_COMPARED]), errors=0)
         assert traffic is not None
         return traffic
 
