@@ -3,14 +3,20 @@
 import atexit
 import os
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from sid_index.kernels.memory import release_freed_memory
 from sid_index.kernels.threads import between_chunks, using_threads
 
 Step = Callable[[Any], Any]
+
+_WORTH_TRIMMING = 0.05  # CPU seconds of a thread
 
 _tasks: "weakref.WeakSet[Task]" = weakref.WeakSet()
 _standstill = threading.RLock()  # held during a fork
@@ -72,6 +78,8 @@ class Task:
         finally:
             self._busy.release()
         self._on_idle(self)
+        if time.thread_time() > _WORTH_TRIMMING:
+            _release_thread_memory()
 
     def _next_step(self) -> Step | None:
         with self._lock:
@@ -89,6 +97,13 @@ class Task:
         self._resume()
         if self.cancelled:
             raise _Cancelled
+
+
+def _release_thread_memory() -> None:
+    """glibc keeps up to 64 MB at the end of a thread's heap, but trims what lies before a block."""
+    blocks = [np.empty(1 << 20, np.uint8) for _ in range(64)]
+    del blocks[:-1]
+    release_freed_memory()
 
 
 def _stand_still() -> None:

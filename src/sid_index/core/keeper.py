@@ -145,7 +145,12 @@ class Keeper:
             return result
 
         task.add(work)
+        if not reason:  # most of what `merged` would otherwise do under the lock
+            task.add(_weakly(self._following))
         self._job = job
+
+    def _following(self, review: Review) -> Review:
+        return review.following(self.state) if self.state.fits == review.snapshot.fits else review
 
     def _give_way(self, job: _Job, rows: int, seconds: float) -> None:
         """Changes that outran upkeep would fill memory, so each then waits in proportion to itself.

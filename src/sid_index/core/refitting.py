@@ -1,4 +1,4 @@
-"""Fitting a changed state anew: all of it, or only its entry tree and its table."""
+"""Fitting a changed state anew: all of it, or all but its links."""
 
 from dataclasses import replace
 
@@ -9,10 +9,14 @@ from sid_index.core.exporting import links_among
 from sid_index.core.fitting import calibrated, fit
 from sid_index.core.slots import prepared
 from sid_index.core.state import LIVE, State
-from sid_index.kernels.memory import aligned
+from sid_index.kernels.memory import aligned, aligned_copy, extended
+from sid_index.kernels.threads import serial_blas
+from sid_index.search.code_design import best_shape, measure_spectrum
+from sid_index.search.codes import Coder
 from sid_index.search.entries import Entries, entry_tree
 from sid_index.search.estimates import LIFTED
-from sid_index.search.vectors import ROOM, Vectors
+from sid_index.search.graph import Graph
+from sid_index.search.vectors import ROOM, Vectors, block_slices
 
 
 def refitted(
@@ -36,11 +40,38 @@ def refitted(
 
 
 def recalibrated(state: State) -> State:
-    """With an entry tree and a table for today's rows. It needs little memory, unlike a refit."""
+    """With codes, an entry tree and a table for today's rows, in far less memory than a refit."""
     assert state.graph is not None
-    rng = np.random.default_rng([state.settings.seed, state.arrived])
-    entries = Entries.of(entry_tree(state.vectors, state.nodes, rng), state.graph.codes)
-    return calibrated(state.evolved(graph=replace(state.graph, entries=entries)))
+    graph, rng = state.graph, np.random.default_rng([state.settings.seed, state.arrived])
+    with serial_blas():
+        if state.settings.adapt:  # or else the slots that are being reused would make it vary
+            graph = _recoded(graph, state.nodes, rng)
+        entries = Entries.of(entry_tree(state.vectors, state.nodes, rng), graph.codes)
+    return calibrated(state.evolved(graph=replace(graph, entries=entries)))
+
+
+def caught_up(
+    coder: Coder, codes: NDArray[np.uint8], state: State, since: int
+) -> NDArray[np.uint8]:
+    """The codes of an earlier state's rows, with those of the rows that have arrived `since`."""
+    if state.arrivals is None:
+        return codes
+    rows = np.flatnonzero(state.arrivals >= since)
+    codes = extended(codes, np.zeros((len(state.labels) - len(codes), coder.width), np.uint8))
+    for part in block_slices(len(rows), state.vectors.dim):
+        codes[rows[part]] = coder.encode(state.vectors.subset(rows[part]))
+    return codes
+
+
+def _recoded(graph: Graph, nodes: NDArray[np.int32], rng: np.random.Generator) -> Graph:
+    """The unit stays, since the stored radii are in it."""
+    vectors, unit = graph.vectors, graph.coder.unit
+    spectrum = measure_spectrum(vectors, nodes, rng)
+    coder = Coder.fit(spectrum, best_shape(spectrum, vectors.data.strides[0]), rng)
+    coder = replace(coder, unit=unit, floor=coder.floor * (unit / coder.unit) ** 2)
+    return replace(
+        graph, coder=coder, codes=aligned_copy(coder.encode(vectors), ROOM * len(vectors))
+    )
 
 
 def _joined(vectors: Vectors, kept: NDArray[np.int64], more: Vectors | None) -> Vectors:

@@ -6,7 +6,7 @@ import numpy as np
 
 from sid_index.calibration.sampling import Sample
 from sid_index.core.fitting import wants_graph
-from sid_index.core.refitting import recalibrated, refitted
+from sid_index.core.refitting import caught_up, recalibrated, refitted
 from sid_index.core.searching import Searcher
 from sid_index.core.slots import with_ledger
 from sid_index.core.state import State
@@ -32,14 +32,26 @@ class Review:
     recalibrated: State | None
     reason: str
     work: float  # estimates for each query
+    coded: int | None = None  # `arrived`, up to which rows have new codes
+
+    def following(self, state: State) -> "Review":
+        """With new codes for the rows of a later state too."""
+        new = self.recalibrated
+        if new is None or new.graph is None or not state.settings.adapt:
+            return self
+        codes = caught_up(new.graph.coder, new.graph.codes, state, self.coded or new.arrived)
+        new = new.evolved(graph=replace(new.graph, codes=codes))
+        return replace(self, recalibrated=new, coded=state.arrived)
 
     def merged(self, state: State) -> State:
         state, first_work = with_ledger(state), state.first_work or self.work
         state = state.evolved(checked=self.snapshot.arrived, first_work=first_work)
-        if (new := self.recalibrated) is None:
+        if (new := self.following(state).recalibrated) is None:
             return state
         assert state.graph is not None and new.graph is not None
         graph = replace(state.graph, entries=new.graph.entries)
+        if state.settings.adapt:
+            graph = replace(graph, coder=new.graph.coder, codes=new.graph.codes)
         graph = replace(graph, entries=redirected(graph, state.ledger.roles))
         return state.evolved(
             graph=graph,
