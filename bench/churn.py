@@ -8,8 +8,12 @@ topics that were held out. Distances are L2. Speeds are in CPU time, with the pe
 import argparse
 import gc
 import logging
+import subprocess
+import sys
+import tempfile
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import faiss
@@ -120,8 +124,9 @@ def slide(stream, options):
     print(
         f"a fresh index takes {size / window:,.0f} bytes a row; its arrays, {arrays / window:,.0f}"
     )
-    adds, removals, waits, stage = [], [], [], window // 2
+    adds, removals, waits, cpu, stage = [], [], [], 0, window // 2
     for first in range(0, round(options.turns * window), stage):
+        cpu -= time.process_time()
         reader = Reader(index, stream.queries_in(first + stage, first + window))
         for start in range(first, first + stage, batch):
             rows, ids = (
@@ -132,6 +137,7 @@ def slide(stream, options):
             removals.append(timed(index.remove_ids, ids))
         reader.done.set()
         reader.join()
+        cpu += time.process_time()
         memory = f"{(resident() - before) / size:.2f}x (peak {(reader.peak - before) / size:.2f}x)"
         done = first + stage
         result = checkpoint(index, stream, done, done + window, done % (options.fresh * stage) == 0)
@@ -139,6 +145,7 @@ def slide(stream, options):
         print(f"{done / window:.1f} turns: {result}\n    memory {memory}", flush=True)
         waits += reader.waits
     print(f"adds of {batch}, CPU time: {spread(adds)}\nremovals: {spread(removals)}")
+    print(f"the whole process, with upkeep and the reader: {1e6 * cpu / done:.0f} µs for each row")
     print(f"searches, by the clock: {spread(waits)}\n{index.stats()}")
 
 
@@ -196,6 +203,16 @@ def compare(stream, options):
         print(f"{name:26} {ours:9.1f} {theirs:9.1f} {theirs / ours:7.2f}x", flush=True)
 
 
+def start_up(stream, options):
+    """A new process imports, maps a saved index and answers a query."""
+    script = "import sys, sid_index; i = sid_index.load(sys.argv[1], mmap=True); i.search([[1] * i.d], 10)"
+    with tempfile.TemporaryDirectory() as folder:
+        built(stream, 0, options.rows).save(path := f"{folder}/index")
+        run = partial(subprocess.run, [sys.executable, "-c", script, path], check=True)
+        seconds = [timed(run, clock=time.perf_counter) for _ in range(4)]
+    print(f"\na new process answers and ends in {np.median(seconds[1:]):.2f} s, by the clock")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -203,18 +220,18 @@ def main():
     parser.add_argument("--turns", type=float, default=5, help="how often all rows are replaced")
     parser.add_argument("--batch", type=int, default=100, help="rows in each change")
     parser.add_argument("--fresh", type=int, default=2, help="checkpoints for each fresh index")
-    parser.add_argument("--only", choices=("slide", "compare"))
+    parser.add_argument("--only", choices=("slide", "compare", "start_up"))
     options = parser.parse_args()
     logging.basicConfig(level=logging.WARNING, format="  %(message)s")
     logging.getLogger("sid_index").setLevel(logging.INFO)
     faiss.omp_set_num_threads(1)
-    turns = 1 if options.only == "compare" else options.turns
+    turns = options.turns if options.only in (None, "slide") else 1
     stream = Stream(options.folder, round((turns + 1) * options.rows))
     warm = built(stream, 0, 12_000)  # loads the kernels
     warm.upsert(np.arange(2000), stream.take(12_000, 14_000))
     warm.maintain()
     del warm
-    for part in (slide, compare):
+    for part in (slide, compare, start_up):
         if options.only in (None, part.__name__):
             part(stream, options)
 

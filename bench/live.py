@@ -1,4 +1,4 @@
-"""Adds, filtered search and loading, beside the hosts: python bench/live.py DATA_FOLDER
+"""Adds and loading, beside the hosts: python bench/live.py DATA_FOLDER
 
 The folder holds base.npy and query.npy. Distances are L2, and times are one thread's CPU time.
 """
@@ -16,8 +16,6 @@ import numpy as np
 import sid_index
 
 K, QUERIES, SINGLE_ADDS, BATCH = 10, 200, 1000, 1000
-EFS = (10, 14, 20, 28, 40, 56, 80, 112, 160, 224, 320, 448, 640, 900, 1280, 1800, 2560)
-SHARES = (0.5, 0.1, 0.01, 0.0001)
 
 
 class Faiss:
@@ -28,13 +26,8 @@ class Faiss:
     def add(self, index, rows):
         index.add(rows)
 
-    def only(self, passing):
-        """A function that makes a new filter for the labels that pass."""
-        return partial(faiss.IDSelectorBatch, passing)
-
-    def searcher(self, index, only, ef=16):
-        params = faiss.SearchParametersHNSW(sel=only, efSearch=ef)
-        return lambda queries: index.search(queries, K, params=params)[1]
+    def search(self, index, queries):
+        index.search(queries, K)
 
     def save(self, path):
         faiss.write_index(self.host, path)
@@ -48,17 +41,13 @@ class Hnswlib:
         self.host = hnswlib.Index("l2", dim)
         self.host.init_index(capacity, M=16, ef_construction=100)
         self.host.set_num_threads(1)
+        self.host.set_ef(16)
 
     def add(self, index, rows):
         index.add_items(rows)
 
-    def only(self, passing):
-        labels = set(passing.tolist())
-        return lambda: lambda label: label in labels
-
-    def searcher(self, index, only, ef=16):
-        self.host.set_ef(ef)
-        return lambda queries: index.knn_query(queries, K, filter=only)[0].astype(np.int64)
+    def search(self, index, queries):
+        index.knn_query(queries, K)
 
     def save(self, path):
         self.host.save_index(path)
@@ -78,9 +67,9 @@ def each(work, rows, size=1):
         work(rows[start : start + size])
 
 
-def report(what, ours, theirs, count, note=""):
+def report(what, ours, theirs, count):
     times = f"{1e6 * ours / count:11,.1f} {1e6 * theirs / count:11,.1f}"
-    print(f"{what:44} {times} {theirs / ours:7.2f}x  {note}", flush=True)
+    print(f"{what:44} {times} {theirs / ours:7.2f}x", flush=True)
 
 
 def compare_adds(kind, index, rows):
@@ -89,7 +78,7 @@ def compare_adds(kind, index, rows):
 
     def add_and_search(target, row):
         kind.add(target, row)
-        kind.searcher(target, None)(row)
+        kind.search(target, row)
 
     for what, work, part, size in (
         (f"add, {BATCH:,} a call", kind.add, batched, BATCH),
@@ -98,33 +87,6 @@ def compare_adds(kind, index, rows):
     ):
         times = (seconds(each, partial(work, target), part, size) for target in (index, kind.host))
         report(what, *times, len(part))
-
-
-def compare_filters(kind, index, rows, queries, share):
-    passing = np.random.default_rng(0).permutation(len(rows))[: max(K, int(share * len(rows)))]
-    truth = passing[faiss.knn(queries, rows[passing], K)[1]]
-    make_filter = kind.only(passing)
-    only = make_filter()
-
-    def recall_of(search):
-        return (search(queries)[:, :, None] == truth[:, None, :]).any(axis=1).mean()
-
-    ours = kind.searcher(index, only)
-    recall = recall_of(ours)
-    for ef in EFS:  # a scan has recall 1, which no ef can promise
-        theirs = kind.searcher(kind.host, only, ef)
-        if (reached := recall_of(theirs)) >= min(recall, 0.99):
-            break
-    note = f"recall {recall:.3f}; host {reached:.3f} at ef {ef}"
-    for what, size in (("batch", len(queries)), ("one a call", 1)):
-        rounds = [[seconds(each, search, queries, size) for search in (ours, theirs)] for _ in "ab"]
-        report(f"filter {share:.2%}, {what}", *np.min(rounds, axis=0), len(queries), note)
-    if isinstance(kind, Faiss):
-        # Making and freeing a selector costs the same on both sides, so neither is timed.
-        new = [kind.searcher(index, make_filter()) for _ in queries]
-        ours_took = sum(seconds(search, q[None]) for search, q in zip(new, queries, strict=True))
-        host_took = seconds(each, theirs, queries)
-        report(f"filter {share:.2%}, a new one each call", ours_took, host_took, len(queries))
 
 
 def compare_loading(kind, index):
@@ -155,8 +117,6 @@ def main():
         kind.add(kind.host, rows[:start])
         index = sid_index.augment(kind.host, progress=False)
         compare_adds(kind, index, rows[start:])
-        for share in SHARES:
-            compare_filters(kind, index, rows, queries, share)
         compare_loading(kind, index)
 
 
