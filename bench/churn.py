@@ -205,7 +205,8 @@ def compare(stream, options):
 
 def start_up(stream, options):
     """A new process imports, maps a saved index and answers a query."""
-    script = "import sys, sid_index; i = sid_index.load(sys.argv[1], mmap=True); i.search([[1] * i.d], 10)"
+    script = "import sys, sid_index; i = sid_index.load(sys.argv[1], mmap=True); "
+    script += "i.search([[1] * i.d], 10)"
     with tempfile.TemporaryDirectory() as folder:
         built(stream, 0, options.rows).save(path := f"{folder}/index")
         run = partial(subprocess.run, [sys.executable, "-c", script, path], check=True)

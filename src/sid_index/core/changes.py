@@ -14,10 +14,11 @@ from sid_index.attributes.table import Attributes
 from sid_index.attributes.values import Values
 from sid_index.checks import check_size
 from sid_index.core.copies import regrouped
-from sid_index.core.growth import AROUND, MOST_UNMEASURED, measure, take_in
+from sid_index.core.growth import MOST_UNMEASURED, measure, take_in
 from sid_index.core.journal import new_journal
 from sid_index.core.labels import Directory
 from sid_index.core.ledger import NO_ROWS, Rows
+from sid_index.core.nearest import AROUND
 from sid_index.core.refitting import refitted
 from sid_index.core.slots import opened, with_room
 from sid_index.core.state import HIDDEN, LIVE, REMOVED, State
@@ -177,7 +178,10 @@ def _without_unlinked(state: State, rows: Rows) -> State:
         leaving = np.isin(graph.loose, rows)
         if not leaving.any():
             return state
-        rows, graph = graph.loose[leaving], replace(graph, loose=graph.loose[~leaving])
+        rows, graph = (
+            graph.loose[leaving].astype(np.int64),
+            replace(graph, loose=graph.loose[~leaving]),
+        )
     representatives, count = rewritten(representatives, rows, -1), state.node_count - len(rows)
     return state.evolved(graph=graph, representatives=representatives, node_count=count)
 

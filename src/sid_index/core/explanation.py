@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.core.growth import dimension_of, neighbours_among_settled
+from sid_index.core.growth import dimension_of
+from sid_index.core.nearest import neighbours_among_settled
 from sid_index.core.state import State
 from sid_index.search.stopping import GAVE_UP
 from sid_index.search.vectors import Floats

@@ -1,14 +1,13 @@
 """Taking new rows into the graph: their codes, neighbours, links and structural ID."""
 
-from dataclasses import replace
-from typing import Any, NamedTuple, NoReturn
+from typing import NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.calibration.sampling import without_own
 from sid_index.core.fitting import EVEN_NORMS, NEIGHBOURS, traits_of
 from sid_index.core.ledger import Rows
+from sid_index.core.nearest import AROUND, BY_PRODUCT, NEAREST, Neighbours, nearest_nodes, scanned
 from sid_index.core.state import REMOVED, State
 from sid_index.dimension.estimation import run_estimator
 from sid_index.dimension.neighbourhood import Neighbourhood
@@ -18,30 +17,14 @@ from sid_index.graph.inserting import insert
 from sid_index.graph.linking import FORWARD, Links
 from sid_index.graph.outwards import insert_outwards
 from sid_index.graph.roles import HAS_HEIR, LEAVING, NODE, UNLINKED
-from sid_index.search.effort import Effort
 from sid_index.search.estimates import EUCLIDEAN, LIFTED, SPHERE
 from sid_index.search.graph import Graph
 from sid_index.search.scan import Scanner
 from sid_index.search.steps import SETTLED
 from sid_index.search.vectors import Floats, Vectors
-from sid_index.search.walk import NO_ROWS, Walk
 
-Neighbours = tuple[Links, Floats]  # rows and true distances (m, k), nearest first
-
-_BUDGET = 3000  # estimates of a walk for neighbours
 _PEERS = 12  # candidates among the rows that come together
 MOST_UNMEASURED = 24  # an estimator's call costs as much as many rows do
-
-
-class _Search(NamedTuple):
-    k: int
-    form: int = EUCLIDEAN
-    ratio: float = 1.0
-
-
-AROUND = _Search(64)  # for a new row: its neighbours, and the nodes whose neighbour it is
-_NEAREST = _Search(NEIGHBOURS, ratio=1.05)
-_BY_PRODUCT = _Search(48, LIFTED)
 
 
 class _NeedsEveryPoint(BaseException):
@@ -58,8 +41,8 @@ def take_in(
     if graph.spreads is not None:
         graph.spreads[rows] = 0
     loose = _misfits(graph, points)
-    around = _walked(state, _writer_walk(state, AROUND), points)
-    candidates, radii = (each[:, :NEIGHBOURS] for each in around)
+    around = nearest_nodes(state, AROUND, points)
+    candidates, radii = around[0][:, :NEIGHBOURS], around[1][:, :NEIGHBOURS]
     own = rows.astype(np.int32)
     representatives = np.where(radii[:, 0] <= graph.copy_radius, candidates[:, 0], own)
     for guessed in (state.structural_id, graph.traits):  # until `measure`
@@ -90,7 +73,7 @@ def renew(state: State, rows: NDArray[np.int32]) -> None:
     assert graph is not None and graph.traits is not None
     points, old = state.vectors.take(rows), graph.links[rows]
     old[ledger.roles.take(old, mode="clip") & (LEAVING | UNLINKED | HAS_HEIR) > 0] = -1
-    ids, radii = _walked(state, _writer_walk(state, _NEAREST), points, rows)
+    ids, radii = nearest_nodes(state, NEAREST, points, rows)
     graph.traits[rows] = traits_of(
         graph, state.structural_id[rows], state.percentiles, radii[:, SETTLED - 1]
     )
@@ -117,15 +100,6 @@ def measure(state: State) -> None:
         if len(worn := named[(ledger.wear[named] == MOST_WEAR) & ledger.is_node[named]]):
             renew(state, worn)
     return None
-
-
-def neighbours_among_settled(state: State, queries: Floats) -> Neighbours:
-    """Euclidean neighbours among the nodes, for a reader."""
-    if state.graph is None or len(state.nodes) <= NEIGHBOURS:
-        return _scanned(state, state.nodes, queries, min(NEIGHBOURS, len(state.nodes)))
-    is_node = np.zeros(len(state.labels), np.bool_)
-    is_node[state.nodes] = True
-    return _walked(state, _walk_among(state.graph, is_node, _NEAREST), queries)
 
 
 def dimension_of(state: State, queries: Floats, neighbours: Neighbours) -> Floats:
@@ -159,7 +133,7 @@ def _measure_by_scan(state: State) -> None:
     )
     for part in building.slices_of(rows, state.vectors):
         points = state.vectors.take(rows[part])
-        near = _scanned(state, known, points, min(NEIGHBOURS, len(known)))
+        near = scanned(state, known, points, min(NEIGHBOURS, len(known)))
         state.structural_id[rows[part]] = dimension_of(state, points, near)
 
 
@@ -215,42 +189,9 @@ def _link(
     assert graph is not None
     ledger.wear[rows] = 0
     if graph.form == LIFTED:
-        far = _writer_walk(state, _BY_PRODUCT).run(points).rows.astype(np.int32)
+        far = nearest_nodes(state, BY_PRODUCT, points)[0]
         insert_outwards(graph, rows, near, np.where(far == rows[:, None], far[:, -1:], far))
         ledger.assign(rows, NODE)
     else:
         ledger.assign(rows, NODE)
         insert(graph, ledger.roles, rows, near, most, around)
-
-
-def _writer_walk(state: State, search: _Search) -> Walk:
-    ledger, graph = state.ledger, state.graph
-    assert graph is not None
-    made_for, walk = ledger.walks.get(search, (None, None))
-    if made_for is not graph:
-        _, walk = ledger.walks[search] = graph, _walk_among(graph, ledger.is_node, search)
-    return walk  # type: ignore[no-any-return]
-
-
-def _walk_among(graph: Graph, is_node: NDArray[np.bool_], search: _Search) -> Walk:
-    graph = replace(graph, form=search.form, duplicates=None, spreads=None, loose=graph.loose[:0])
-    return Walk(graph, search.k, Effort.fixed(search.ratio), is_node, budget=_BUDGET)
-
-
-def _walked(
-    state: State, walk: Walk, points: Floats, own: NDArray[np.int32] = NO_ROWS
-) -> Neighbours:
-    """Stored points leave out their `own` rows."""
-    rows, squares, _, gave_up = walk.run(points, own)
-    if gave_up and len(short := np.flatnonzero(rows[:, -1] < 0)):
-        scanner = Scanner(state.vectors, np.flatnonzero(walk.allowed))  # type: ignore[arg-type]
-        found = scanner.search(points[short], walk.k + (len(own) > 0))
-        rows[short], squares[short] = without_own(found, own[short]) if len(own) else found
-    return rows.astype(np.int32), np.sqrt(squares)
-
-
-def _scanned(state: State, rows: NDArray[Any], points: Floats, k: int) -> Neighbours:
-    if k == 0:
-        return np.empty((len(points), 0), np.int32), np.empty((len(points), 0), np.float32)
-    found, squares = Scanner(state.vectors, rows).search(points, k)
-    return found.astype(np.int32), np.sqrt(squares)

@@ -66,7 +66,7 @@ class Directory:
 
 
 @inline
-def _bucket(label: int, count: int) -> int:
+def _bucket(label: int, count: int) -> Any:
     """Fibonacci hashing, after folding the high bits in."""
     mixed = np.uint64(label ^ (label >> 32)) * np.uint64(0x9E3779B97F4A7C15)
     return np.int64(mixed >> np.uint64(32)) & (count - 1)

@@ -106,10 +106,12 @@ def _with_new_entries(state: State) -> State:
 def _with_own_vectors(state: State, more: Vectors) -> State:
     """Mapped vectors are copied, and so are bytes when the first row of other numbers comes."""
     data = state.vectors.data
-    if (wide := np.promote_types(data.dtype, more.data.dtype)) != data.dtype:
-        data = aligned(data.shape, wide, ROOM * len(data))
-        data[:] = state.vectors.data
-    return _with_vectors(state, extended(data, data[:0]))
+    wide = np.promote_types(data.dtype, more.data.dtype)
+    if wide == data.dtype and data.flags.writeable:
+        return _with_vectors(state, extended(data, data[:0]))  # a copy only if they are a user's
+    copy = aligned(data.shape, wide, ROOM * len(data))
+    copy[:] = data
+    return prepared(_with_vectors(state, copy))
 
 
 def _with_vectors(state: State, data: NDArray[Any], **graph_arrays: Any) -> State:

@@ -1,6 +1,7 @@
 """What upkeep a changed state needs, and doing it on a snapshot while the index goes on."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -102,7 +103,9 @@ def isolated(state: State) -> State:
     if graph is None:
         return state
     arrays = {name: getattr(graph, name) for name in ("links", "codes", "traits", "spreads")}
-    copies = {name: aligned_copy(each) for name, each in arrays.items() if each is not None}
+    copies: dict[str, Any] = {
+        name: aligned_copy(each) for name, each in arrays.items() if each is not None
+    }
     return state.evolved(graph=replace(graph, **copies), structural_id=state.structural_id.copy())
 
 

@@ -84,6 +84,7 @@ class GraphEngine(Keeper):
     def stats(self) -> dict[str, Any]:
         state = self.state
         return {
+            "engine": "graph",
             **self.searcher.stats(),
             **self.upkeep_counts,
             "rows": state.live_count,

@@ -108,7 +108,7 @@ def _mend_row(
     for slot in range(DEGREE):
         degree += own[slot] >= 0
     for slot in range(DEGREE):
-        link = np.int64(own[slot])
+        link: Any = np.int64(own[slot])
         if not _is_broken(graph, link):
             continue
         while link < count and roles[link] & HAS_HEIR:
@@ -135,7 +135,7 @@ def _detour(
     by_product: bool,
     scratch: Pointer,
     offered: Pointer,
-) -> int:
+) -> Any:
     """Of the leaving row's first links that are new to `row`, the best for it; or else -1."""
     own, theirs, count = ahead(graph[0], row * DEGREE), ahead(graph[0], leaving * DEGREE), 0
     for slot in range(DEGREE):
@@ -149,7 +149,7 @@ def _detour(
             prefetch_vector(vectors, link)
             offered[count], count = link, count + 1
     point, buffer = decoded(vectors, row, scratch), ahead(scratch, vectors.dim + BUFFER_SLACK)
-    best, least = -1, np.float32(np.inf)
+    best, least = np.int64(-1), np.float32(np.inf)
     for at in range(count):
         other = decoded(vectors, np.int64(offered[at]), buffer)
         cost = exact_cost(point, other, vectors.dim, by_product)
@@ -171,7 +171,7 @@ def _close_gaps(own: Pointer) -> None:
 @inline
 def _keep_reachable(graph: Any, row: int) -> None:
     """A walk towards a row ends among its nearest, so one of those must link to it."""
-    links, asked, giver = graph[0], 0, -1
+    links, asked, giver = graph[0], 0, np.int64(-1)
     for slot in range(DEGREE):
         link = np.int64(links[row * DEGREE + slot])
         if asked < _ASKED and _is_node(graph, link):
