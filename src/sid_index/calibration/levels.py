@@ -49,9 +49,9 @@ class Levels:
     traffic: Traffic | None = None  # the present one; None while it is on probation
     sampled: Traffic | None = None  # that of the sample which the cuts were tuned on
 
-    def trusts(self, request: Request) -> bool:
-        """Never under a filter, which can make any query an unusual one."""
-        return self.traffic is not None and self.traffic.trusted and not request.filtered
+    @property
+    def trusts(self) -> bool:
+        return self.traffic is not None and self.traffic.trusted
 
     def of(self, request: Request) -> tuple[int, int]:
         """The levels of usual and of unusual queries.

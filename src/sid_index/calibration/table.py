@@ -39,23 +39,35 @@ class Table:
             return None
         below, last = above - (self.ks[above] != k), len(self.ks) if filtered else above + 1
         cells = {row: self._cell((int(trusted), row), recalls) for row in range(below, last)}
-        first = cells[above] if below == above else _safest([cells[below], cells[above]])
+        first = _safest([cells[below], cells[above]])
         vouched = first.work[np.isfinite(first.work)]
         if len(vouched) == 0:
             return None
-        tiers, depths = [first], [k if filtered else ANY_DEPTH]
-        for row in range(above + (self.ks[above] == k), last):
+        deeper = range(above + (self.ks[above] == k), last)
+        tiers, depths = [first], [ANY_DEPTH]
+        if filtered:
+            mixed = [_with_work_of(first, _safest([cells[row - 1], cells[row]])) for row in deeper]
+            if trusted:  # a query whose own region is excluded is like no trusted one
+                cells = {row: self._cell((0, row), recalls) for row in cells}
+            tiers = [*self._beyond_region(k, cells, deeper), first, *mixed]
+            depths = [k, *self.ks[deeper]]
+        ratios, margins, work = map(np.array, zip(*tiers, strict=True))
+        typical = statistics.median(vouched[: self.usual_bands].tolist())
+        cuts = self.class_cuts, self.band_cuts
+        return Effort(ratios, work, margins[:: len(depths)], typical, *cuts, np.array(depths))
+
+    def _beyond_region(self, k: int, cells: dict[int, Cell], deeper: range) -> list[Cell]:
+        """The tiers for filters whose rows may all lie among a walk's last ranks."""
+        above = bisect_left(self.ks, k)
+        tiers = [first := _safest([cells[min(cells)], cells[above]])]
+        for row in deeper:
             near = [
                 cells[at]
                 for at in range(above, row + 1)
                 if self.ks[at] * _TAIL_DEPTHS >= self.ks[row]
             ]
             tiers.append(self._under_filter(first, near, k * _TAIL_DEPTHS >= self.ks[row]))
-            depths.append(self.ks[row])
-        ratios, _, work = map(np.array, zip(*tiers, strict=True))
-        typical = statistics.median(vouched[: self.usual_bands].tolist())
-        cuts = self.class_cuts, self.band_cuts
-        return Effort(ratios, work, first.margins, typical, *cuts, np.array(depths))
+        return tiers
 
     def _cell(self, row: tuple[int, int], recalls: tuple[float, float]) -> Cell:
         if recalls[0] == recalls[1]:
@@ -86,7 +98,12 @@ class Table:
         middle, unusual = self.usual_bands // 2, slice(self.usual_bands, None)
         ratios[middle:] = np.maximum.accumulate(ratios[middle:])
         ratios[unusual] = np.maximum(ratios[unusual], first.ratios[unusual])
-        return Cell(ratios, margins, np.maximum(work, first.work))
+        return _with_work_of(first, Cell(ratios, margins, work))
+
+
+def _with_work_of(first: Cell, deeper: Cell) -> Cell:
+    """A deeper walk is no cheaper, and is not vouched for where the first is not."""
+    return deeper._replace(work=np.maximum(deeper.work, first.work))
 
 
 def _safest(cells: list[Cell]) -> Cell:

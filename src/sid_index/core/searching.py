@@ -25,6 +25,7 @@ from sid_index.search.scan import Found, Scanner
 from sid_index.search.scope import Mask
 from sid_index.search.vectors import Floats
 from sid_index.search.walk import (
+    MIXED,
     NO_CONDITION,
     ONE_CALL,
     SIGNALS,
@@ -73,7 +74,7 @@ class Searcher:
         self.scans = self._scans_before = 0  # queries that were answered by a scan
         self._sample: Floats | None = None
         self._watch = TrafficWatch(self.check) if settings.adapt else None
-        self._extras = summing_signals()
+        self.extras = summing_signals()
         self._next_look = LOOK_EVERY
 
     def find(self, state: State, queries: Floats, k: int, recall: float | None) -> Found:
@@ -87,7 +88,7 @@ class Searcher:
             if walk(*arguments, queries, labels, costs) == 0:
                 stream.seen += count
                 if stream.seen >= self._next_look:
-                    self._look()
+                    self.look()
                 return labels, costs
         elif levels is not check.levels:
             state.plans.pop((k, recall), None)
@@ -98,9 +99,9 @@ class Searcher:
             return labels, costs
         return state.labels.take(rows), costs
 
-    def _look(self) -> None:
+    def look(self) -> None:
         """Show the watch the signals that lone walks have summed."""
-        self._next_look, sums = self.check.plain.seen + LOOK_EVERY, self._extras.values["sums"]
+        self._next_look, sums = self.check.plain.seen + LOOK_EVERY, self.extras.values["sums"]
         *signals, count = sums.tolist()
         sums.fill(0)
         if self._watch is not None:
@@ -110,8 +111,8 @@ class Searcher:
         """The kernel's first arguments, if the plan walks, and the structs that they point to."""
         levels, plan = self.check.levels, self.plan(state, k, recall)
         prepared: tuple[Any, ...] = levels, None, None
-        if plan.walks and plan.rule is not None and not (self._watch and levels.traffic is None):
-            structs = plan.rule, live_scope(state, labelled=True), self._extras
+        if plan.walks and plan.rule is not None and not self.on_probation:
+            structs = plan.rule, live_scope(state, labelled=True), self.extras
             addresses = (each.address for each in structs)
             prepared = levels, (*addresses, plan.affordable, NO_CONDITION), structs
         if len(state.plans) > _MOST_PLANS:
@@ -152,10 +153,29 @@ class Searcher:
 
         on_probation = self.check.levels.traffic is None
         walked = self._watch.answer(queries, search, partial(self._compare, state, k))
-        if on_probation and self.check.levels.trusts(Request(k, 1)):
+        if on_probation and self.check.levels.trusts:
             self._scans_before = self.scans  # scans will be rare, so their codes can go
             vars(state).pop("_scanner", None)
         return walked
+
+    @property
+    def on_probation(self) -> bool:
+        return self._watch is not None and self.check.levels.traffic is None
+
+    def watch_filtered(
+        self, state: State, k: int, queries: Floats, run: Callable[[], Walked]
+    ) -> Walked:
+        """Queries earn and lose trust under filters too. `run` must read the levels anew."""
+        if self._watch is None:
+            return run()
+        if not are_finite(queries):
+            check_finite(queries, "the queries")
+
+        def search() -> tuple[Walked, Floats]:
+            walked = run()
+            return walked, walked.notes[walked.notes[:, MIXED] > 0, SIGNALS]
+
+        return self._watch.answer(queries, search, partial(self._compare, state, k))
 
     def _compare(self, state: State, k: int, queries: Floats) -> tuple[NDArray[Any], Floats]:
         """See `traffic.Comparison`. Later searches may have another k, so a typical one is added."""
@@ -173,9 +193,9 @@ class Searcher:
     def would_trust(self, state: State, queries: Floats | None) -> bool:
         """Whether a stream of such queries comes to be trusted. None stands for stored points."""
         if self._watch is None or state.table is None:
-            return self.check.levels.trusts(Request(1, 1))
+            return self.check.levels.trusts
         if queries is None or len(queries) < FEWEST_TO_JUDGE:
-            return queries is None or self.check.levels.trusts(Request(1, 1))
+            return queries is None or self.check.levels.trusts
         return self._traffic_of(state, queries).trusted
 
     def _traffic_of(self, state: State, queries: Floats) -> Traffic:
@@ -198,7 +218,7 @@ class Searcher:
             self.check.levels,
             (self.scans - self._scans_before) * _OFTEN > self.check.plain.seen,
         )
-        trusted = levels.trusts(request) if trusted is None else trusted and not request.filtered
+        trusted = levels.trusts if trusted is None else trusted
         options = {"trusted": trusted, "conditional": conditional, "often": often}
         return Plan(state, k, levels.recalls(request), allowed, **options)
 
@@ -262,7 +282,7 @@ class Searcher:
         else:
             asked = (queries,)
         if search is None or queries is None:
-            trusted = allowed is None and self.would_trust(state, queries)
+            trusted = self.would_trust(state, queries)
             found = self.plan(state, k, recall, allowed, trusted=trusted).run(*asked)
         else:
             found = search(queries, k)

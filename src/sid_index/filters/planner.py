@@ -13,6 +13,7 @@ import numpy as np
 
 from sid_index.calibration import costs
 from sid_index.calibration.levels import Request
+from sid_index.calibration.traffic import LOOK_EVERY
 from sid_index.checks import check_finite
 from sid_index.core.planning import SCANNED, live_scope, unusual_in
 from sid_index.core.searching import Exact, Searcher
@@ -25,7 +26,7 @@ from sid_index.search.row_tests import ALL_LIVE
 from sid_index.search.scan import Found
 from sid_index.search.subset_scan import scan_rows, scan_rule
 from sid_index.search.vectors import Floats
-from sid_index.search.walk import NO_EXTRAS, NOTES, ONE_CALL, REASON, Walked, walk
+from sid_index.search.walk import NOTES, ONE_CALL, REASON, Walked, walk
 
 _INT64, _FLOAT32 = np.dtype(np.int64), np.dtype(np.float32)
 _MOST_PLANS = 512
@@ -40,8 +41,9 @@ def filtered(
     """Labels and costs (m, k) among the live rows that pass, under the live check."""
     plan, tests = _plan_for(searcher, state, k, recall), only.tests(state)
     stream = searcher.check.filtered
-    if len(queries) == 1 and stream.seen + 1 < stream.due and queries.flags.writeable:
-        rows, least = plan.find(searcher, state, tests, queries)
+    is_plain = len(queries) == 1 and stream.seen + 1 < stream.due and queries.flags.writeable
+    if is_plain and (found := plan.find(searcher, state, tests, queries)):
+        rows, least = found
         stream.seen += 1
     else:
         rows, least, _, _ = _checked(plan, searcher, state, tests, queries)
@@ -81,8 +83,14 @@ def _checked(
     def resolve() -> Exact:
         return Exact.among(state, live_rows(state, all_of(tests)))
 
+    def run() -> Walked:
+        present = _plan_for(searcher, state, request.k, request.recall)
+        return present.run(searcher, state, tests, queries)
+
     started, check, request = time.thread_time(), searcher.check, plan.request
-    walked = plan.run(searcher, state, tests, queries)
+    queries = queries if queries.flags.writeable else queries.copy()  # spares a compilation
+    is_watched = plan.may_walk(state, tests)
+    walked = searcher.watch_filtered(state, request.k, queries, run) if is_watched else run()
     check.filtered.seen += len(queries)
     searcher.scans += walked.gave_up
     if check.filtered.seen >= check.filtered.due:
@@ -110,22 +118,30 @@ class _Plan:
         self._fixed_cost = costs.code_scan_cost(state.graph, 0, k)
         self._row_cost = costs.code_scan_cost(state.graph, 1, k) - self._fixed_cost
         self._most_scored = int(self._fixed_cost / costs.gather_cost(state.vectors, 1))
-        self._least_walked = _WORTH_A_WALK * costs.walk_cost(state.graph, walks.work)
+        trusting = searcher.plan(state, k, recall, conditional=True, trusted=True)
+        self._least_walked, self._least_judged = (
+            _WORTH_A_WALK * costs.walk_cost(state.graph, each.work) for each in (walks, trusting)
+        )
 
     def find(
         self, searcher: Searcher, state: State, tests: list[Condition], query: Floats
-    ) -> Found:
-        """What `run` finds for a lone query, with less ado."""
+    ) -> Found | None:
+        """What `run` finds for a lone query, with less ado. None if the query must be judged."""
         if self._is_exact:
             searcher.scans += 1
             return search_exactly(state, all_of(tests), query, self._k)
         listed, late = _split(tests)
         best, least = np.empty((1, self._k), _INT64), np.empty((1, self._k), _FLOAT32)
-        if affordable := self._affordable(state, listed):
+        cost = self._scan_cost(state, listed)
+        if cost >= self._least_judged and searcher.on_probation:
+            return None
+        if affordable := self._affordable(state, cost):
             condition, scope = all_of(tests) if late.is_costly else listed, live_scope(state, False)
-            structs = self._stop_rule.address, scope.address, NO_EXTRAS.address
+            structs = self._stop_rule.address, scope.address, searcher.extras.address
             gave_up = walk(*structs, affordable, condition.program, query, best, least)
             condition.raise_failure()
+            if searcher.check.filtered.seen % LOOK_EVERY == 0:
+                searcher.look()
             if not gave_up:
                 return best, least
         searcher.scans += 1
@@ -141,7 +157,8 @@ class _Plan:
         if self._is_exact:
             return _as_scanned(search_exactly(state, all_of(tests), queries, self._k))
         count, condition, (listed, late) = len(state.labels), all_of(tests), _split(tests)
-        affordable, is_costly = self._affordable(state, listed), late.is_costly
+        affordable = self._affordable(state, self._scan_cost(state, listed))
+        is_costly = late.is_costly
         calls = len(queries) * self._k * _CALLS_PER_RESULT
         if is_costly and len(queries) > 1 and calls >= count * late.share(count):
             condition = listed = InRows(np.sort(condition.rows(count)))  # one call for each row
@@ -167,14 +184,19 @@ class _Plan:
         condition.raise_failure()
         return walked
 
-    def _affordable(self, state: State, listed: Condition) -> int:
-        """The estimates that cost a walk as much as a scan costs; 0 if none should be tried."""
-        assert state.graph is not None
+    def may_walk(self, state: State, tests: list[Condition]) -> bool:
+        """If the traffic is trusted. Scans are not worth a probation."""
+        return not self._is_exact and self._scan_cost(state, _split(tests)[0]) >= self._least_judged
+
+    def _scan_cost(self, state: State, listed: Condition) -> float:
         count = len(state.labels)
-        cost = self._fixed_cost + self._row_cost * count * listed.share(count, state.live)
-        if cost < self._least_walked:
+        return self._fixed_cost + self._row_cost * count * listed.share(count, state.live)
+
+    def _affordable(self, state: State, scan_cost: float) -> int:
+        """The estimates that cost a walk as much as that scan; 0 if none should be tried."""
+        if state.graph is None or scan_cost < self._least_walked:
             return 0
-        return int(costs.affordable_estimates(state.graph, cost))
+        return int(costs.affordable_estimates(state.graph, scan_cost))
 
     def _among(
         self, state: State, listed: Condition, late: Condition, is_costly: bool

@@ -23,11 +23,14 @@ class Effort:
     - its class, by the stored ID of its first neighbours;
     - its band, by the log of its exact distance to the best of them over their own radius;
     - its tier, by the rank among all rows of the k-th row that it may return.
+
+    Under a filter, a second series of tiers follows. It serves where the rows that pass are mixed
+    in with the others, so that the walk is an ordinary one for a larger k.
     """
 
     ratios: Floats  # (tiers, bands, classes)
     work: Floats  # (tiers, bands) the estimates to expect; inf where no ratio keeps the recall
-    margins: Floats  # (bands,) rerank up to the k-th best estimate plus this many times its root
+    margins: Floats  # (series, bands) rerank to the k-th estimate plus this many times its root
     typical_work: float = 0.0
     class_cuts: Floats = field(default_factory=_no_cuts)  # where each later class starts
     band_cuts: Floats = field(default_factory=_no_cuts)

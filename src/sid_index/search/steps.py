@@ -74,6 +74,7 @@ _LANE = StructType(
     point=FLOATS,
     condition=INT64S,
     filtered=INT,
+    is_mixed=INT,
     fetched=INT,
     band=INT,
     kind=INT,
@@ -127,7 +128,7 @@ def begin(lane: Record, graph: Record, query: Pointer, banned: int, seen_bits: i
     clear(lane.pool)
     lane.size = lane.cursor = lane.work = 0
     lane.point, lane.reach, lane.ceiling, lane.banned = query, MOST, np.inf, banned
-    lane.hardness, lane.radius_ratio, lane.fetched = -1, 0, -1
+    lane.hardness, lane.radius_ratio, lane.fetched, lane.is_mixed = -1, 0, -1, False
 
 
 @inline
@@ -288,6 +289,12 @@ def cost_of(graph: Record, vectors: Record, query: Pointer, row: int, buffer: Po
 
 
 @inline
+def _telling_row(lane: Record, rank: int) -> int:
+    """Of this rank among the rows that say what the query is like."""
+    return row_of(lane.pool[rank - 1 if lane.is_mixed else place_of(lane, rank)])
+
+
+@inline
 def settle(lane: Record, graph: Record, with_radius: bool) -> None:
     """Read from the best rows so far how hard the query is, and how far from them it lies.
 
@@ -296,11 +303,11 @@ def settle(lane: Record, graph: Record, with_radius: bool) -> None:
     hardness = radius = 0
     if is_set(graph.traits):
         for rank in range(1, SETTLED + 1):
-            traits = ahead(graph.traits, 2 * row_of(lane.pool[place_of(lane, rank)]))
+            traits = ahead(graph.traits, 2 * _telling_row(lane, rank))
             hardness, radius = hardness + traits[HARDNESS], radius + traits[RADIUS]
     lane.hardness = hardness / (256 * SETTLED)
     if with_radius:
-        coder, best = coder_at(graph.coder), row_of(lane.pool[place_of(lane, 1)])
+        coder, best = coder_at(graph.coder), _telling_row(lane, 1)
         cost = cost_of(graph, store_at(graph.vectors), lane.point, best, lane.scratch)
         square = as_square(cost, coder, lane.point, graph.form, graph.radius)
         square = max(min(square, lane.ceiling - coder.floor), _LEAST_SQUARE)

@@ -12,7 +12,7 @@ from sid_index.kernels.structs import Record, Struct, StructType
 from sid_index.search.effort import Effort
 from sid_index.search.estimates import MOST
 from sid_index.search.graph import graph_at
-from sid_index.search.pool import eligible_before, estimate_of, trim
+from sid_index.search.pool import ELIGIBLE, eligible_before, estimate_of, trim
 from sid_index.search.steps import (
     SETTLED,
     forget_visits,
@@ -22,12 +22,15 @@ from sid_index.search.steps import (
     prefetch_best,
     settle,
 )
+from sid_index.search.vectors import Floats
 
 RATIO, EXHAUSTED, BUDGET, GAVE_UP = range(4)  # the reasons to stop
 GO_ON = -1
-NO_LIMIT = 1 << 62
+NO_LIMIT = 1 << 60
 
 _LEAST_BITS, _MOST_BITS, _SLOTS_PER_ESTIMATE = 12, 18, 6  # of the table of visits
+_SHALLOW = np.float32(1.5)  # depths up to this many times k need no deeper tier
+_FORESIGHT = 4  # rows of the pool that show how many pass, for each one expanded
 _DEEPER = np.float32(1.5)  # a walk misses mostly among its last ranks, so a tier must reach further
 
 _RULE = StructType(
@@ -35,6 +38,7 @@ _RULE = StructType(
     k=INT,
     beam=INT,
     tiers=INT,
+    series=INT,
     bands=INT,
     classes=INT,
     depths=INT32S,
@@ -60,11 +64,14 @@ def stop_rule(k: int, effort: Effort, from_own_row: bool = False, budget: int = 
     """After `budget` estimates, a walk answers with what it has."""
     beam, vouched = max(k, SETTLED), np.isfinite(effort.work)
     ratios = np.where(vouched[:, :, None], effort.ratios, 0).astype(np.float32)
+    by_series = ratios.reshape(-1, len(effort.depths), *ratios.shape[1:])
+    margins = effort.margins.reshape(len(by_series), -1)
     most_work = max(float(effort.work[vouched].max(initial=0)), effort.typical_work)
     return _RULE(
         k=k,
         beam=beam,
-        tiers=len(ratios),
+        tiers=len(effort.depths),
+        series=len(by_series),
         bands=ratios.shape[1],
         classes=ratios.shape[2],
         depths=effort.depths.astype(np.int32),
@@ -72,17 +79,23 @@ def stop_rule(k: int, effort: Effort, from_own_row: bool = False, budget: int = 
         class_cuts=effort.class_cuts.astype(np.float32),
         ratios=ratios,
         work=effort.work.astype(np.float32),
-        margins=effort.margins.astype(np.float32),
-        widest_ratios=ratios.max(axis=0),
+        margins=margins.astype(np.float32),
+        widest_ratios=by_series.max(axis=1),
         widest_ratio=ratios.max(),
-        widest_margin=effort.margins[vouched[0]].max(initial=0),
-        tier_work=effort.work.min(axis=1).astype(np.float32),
+        widest_margin=margins[vouched[:: len(effort.depths)]].max(initial=0),
+        tier_work=_typical_work_by_tier(effort),
         capacity=4096 + 8 * beam + int(most_work) // 4,
         seen_bits=_bits_for(max(effort.typical_work, 30 * k)),
         most_seen_bits=_bits_for(max(most_work, 30 * k)),
         from_own_row=from_own_row,
         budget=budget,
     )
+
+
+def _typical_work_by_tier(effort: Effort) -> Floats:
+    """In the last series of tiers, and in the band whose work is the typical one."""
+    work = effort.work[-len(effort.depths) :]
+    return work[:, np.abs(work[0] - effort.typical_work).argmin()].astype(np.float32)
 
 
 def _bits_for(work: float) -> int:
@@ -110,13 +123,13 @@ def reason_to_stop(rule: Record, lane: Record, scope: Record, affordable: int) -
     frontier = estimate_of(pool[min(lane.cursor, lane.size)])
     passed = frontier > MOST or (settled and frontier > anchor * lane.ratio)
     if passed and settled and lane.filtered:  # only now is the depth known
-        if not _choose_ratio(rule, lane, min(place + 1, lane.size), affordable):
+        if not _choose_ratio(rule, lane, rule.beam, affordable):
             return GAVE_UP
         passed = frontier > MOST or frontier > anchor * lane.ratio
     if passed:
         # A walk that never settled is caught on an island, unless the graph is tiny.
         return RATIO if settled and anchor < MOST else EXHAUSTED if rule.bands == 1 else GAVE_UP
-    if is_full(lane) or lane.work > affordable:
+    if is_full(lane) or lane.work > 2 * affordable:  # by now, little of it should be left
         return GAVE_UP
     return BUDGET if lane.work > rule.budget else GO_ON
 
@@ -131,25 +144,52 @@ def _try_to_settle(rule: Record, lane: Record, scope: Record, affordable: int) -
         if not lane.filtered:
             return True
         # Judge the filter by the rows around the query, with the benefit of the doubt.
-        depth = rule.beam * lane.cursor // (eligible_before(lane.pool, lane.cursor) + 2)
-        tier = _tier_for(rule, depth)
-        return tier < rule.tiers and rule.tier_work[tier] <= affordable
+        near = min(_FORESIGHT * lane.cursor, lane.size)
+        tier = _tier_for(rule, rule.beam * near // (eligible_before(lane.pool, near) + 1))
+        return tier < rule.tiers and rule.tier_work[tier] <= affordable + lane.work
+    lane.is_mixed = lane.filtered and rule.series > 1 and _is_mixed(lane)
     settle(lane, graph, rule.bands > 1)
     lane.band = _cuts_below(rule.band_cuts, rule.bands - 1, lane.radius_ratio)
     lane.kind = _cuts_below(rule.class_cuts, rule.classes - 1, lane.hardness)
-    lane.margin, lane.ratio = rule.margins[lane.band], 0
-    lane.kept_ratio = rule.widest_ratios[lane.band * rule.classes + lane.kind]
-    return _choose_ratio(rule, lane, place_of(lane, SETTLED) + 1, affordable)
+    band = lane.is_mixed * rule.bands + lane.band
+    lane.margin, lane.ratio = rule.margins[band], 0
+    lane.kept_ratio = rule.widest_ratios[band * rule.classes + lane.kind]
+    return _choose_ratio(rule, lane, SETTLED, affordable)
 
 
 @inline
-def _choose_ratio(rule: Record, lane: Record, depth: int, affordable: int) -> bool:
-    """For results down to this rank among all rows. False if no walk is vouched for, or pays."""
-    tier = _tier_for(rule, depth)
-    if tier == rule.tiers or not rule.work[tier * rule.bands + lane.band] <= affordable:
+def _is_mixed(lane: Record) -> bool:
+    """Whether rows that pass lie around the query, and not only beyond a region that fails."""
+    return 2 * place_of(lane, 1) <= place_of(lane, SETTLED)
+
+
+@inline
+def _even_depth(lane: Record, count: int) -> int:
+    """The k at which a plain walk misses as much of its results as of the first `count` that pass.
+
+    Misses grow about as the square of the rank.
+    """
+    squares = found = place = 0
+    while found < count and place < lane.size:
+        passes, place = (lane.pool[place] & ELIGIBLE) // ELIGIBLE, place + 1
+        squares, found = squares + passes * place * place, found + passes
+    return max(place, np.int64(np.sqrt(3 * squares / max(found, 1))))
+
+
+@inline
+def _choose_ratio(rule: Record, lane: Record, count: int, affordable: int) -> bool:
+    """For the first `count` rows that pass. False if no walk is vouched for, or pays."""
+    last, stretch = min(place_of(lane, count), lane.size - 1), np.float32(1)
+    if lane.is_mixed:
+        depth = _even_depth(lane, count)
+        tier = _tier_for(rule, depth * rule.beam // count)
+        stretch = estimate_of(lane.pool[min(depth, lane.size) - 1]) / estimate_of(lane.pool[last])
+    else:
+        tier = _tier_for(rule, _depth_of_tail(rule, (last + 1) * rule.beam // count))
+    cell = (tier + lane.is_mixed * rule.tiers) * rule.bands + lane.band
+    if tier == rule.tiers or not rule.work[cell] <= affordable + lane.work:
         return False
-    cell = tier * rule.bands + lane.band
-    lane.ratio = rule.ratios[cell * rule.classes + lane.kind]
+    lane.ratio = stretch * rule.ratios[cell * rule.classes + lane.kind]
     bits = lane.seen_bits
     while bits < rule.most_seen_bits and rule.work[cell] * _SLOTS_PER_ESTIMATE > 2 << bits:
         bits += 1
@@ -159,11 +199,16 @@ def _choose_ratio(rule: Record, lane: Record, depth: int, affordable: int) -> bo
 
 
 @inline
+def _depth_of_tail(rule: Record, depth: int) -> int:
+    return depth if depth <= rule.beam * _SHALLOW else np.int64(np.ceil(depth * _DEEPER))
+
+
+@inline
 def _tier_for(rule: Record, depth: int) -> int:
-    if depth <= rule.beam * _DEEPER:
+    if depth <= rule.beam * _SHALLOW:
         return 0
     tier = 0
-    while tier < rule.tiers and rule.depths[tier] < depth * _DEEPER:
+    while tier < rule.tiers and rule.depths[tier] < depth:
         tier += 1
     return tier
 

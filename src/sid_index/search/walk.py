@@ -61,8 +61,9 @@ from sid_index.search.stopping import (
 )
 from sid_index.search.vectors import Floats, store_at
 
-# The columns of `Walked.notes`. The signals say what a query is like, whatever its effort.
-ESTIMATES, CONFIRMED, HARDNESS, RADIUS_RATIO, REMOTENESS, WEAK_AXES, REASON, NOTES = range(8)
+# The columns of `Walked.notes`. The signals say what a query is like, whatever its effort;
+# under a filter, only if the rows that pass are MIXED in with the others.
+ESTIMATES, CONFIRMED, HARDNESS, RADIUS_RATIO, REMOTENESS, WEAK_AXES, MIXED, REASON, NOTES = range(9)
 SIGNALS = slice(RADIUS_RATIO, WEAK_AXES + 1)
 NO_ROWS, NO_COSTS = np.empty(0, np.int32), np.empty(0, np.float32)
 NO_CONDITION: Program = np.empty(0, np.int64)
@@ -252,7 +253,7 @@ def _answer(rule: Record, scope: Record, extras: Record, lane: Record, batch: An
         row, costs[at] = key_row(key), key_cost(key)
         best[at] = scope.labels[row] if is_set(scope.labels) and row >= 0 else row
     radius_ratio, remoteness, weak_axes = _signals(lane)
-    if is_set(extras.sums):
+    if is_set(extras.sums) and (lane.is_mixed or not is_set(lane.condition)):
         for at, value in enumerate((radius_ratio, remoteness, weak_axes, np.float32(1))):
             extras.sums[at] += value
     if is_set(extras.notes):
@@ -260,7 +261,7 @@ def _answer(rule: Record, scope: Record, extras: Record, lane: Record, batch: An
         notes[ESTIMATES], notes[REASON] = lane.work, lane.reason
         notes[CONFIRMED], notes[HARDNESS] = lane.size if found else 0, lane.hardness
         notes[RADIUS_RATIO], notes[REMOTENESS] = radius_ratio, remoteness
-        notes[WEAK_AXES] = weak_axes
+        notes[WEAK_AXES], notes[MIXED] = weak_axes, lane.is_mixed
     return lane.reason == GAVE_UP
 
 
