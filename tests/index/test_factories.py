@@ -53,7 +53,7 @@ def test_every_host_keeps_recall_distances_and_ids_and_comes_back(factory, metri
     host = faiss_host(factory, metric, ROWS)
     if "Refine" in factory:  # whose first stage comes back encoded from the second
         host.k_factor = 50
-    index = sid_index.augment(host)
+    index = sid_index.augment(host, engine="graph")
     has_ids = "IDMap" in factory or (factory.startswith("IVF") and ",R" not in factory)
     ids = ids_for(ROWS) if has_ids else np.arange(len(ROWS))
     for ours, theirs in zip(

@@ -23,12 +23,18 @@ from sid_index.kernels.threads import thread_count
 from sid_index.search.vectors import Floats, Rows, Vectors
 from sid_index_usearch import layout, scalars
 from sid_index_usearch.dialect import UsearchIndex
+from sid_index_usearch.steered import SteeredUsearch
 
 _METRICS = {"L2sq": "l2", "IP": "ip", "Cos": "cosine"}
 _EXPANSIONS = {"expansion_add": 128, "expansion_search": 64}  # a file omits them
 _VERSION = tuple(map(int, usearch.__version__.split(".")[:3]))
 
 codec = scalars.codec
+prefers_steering, steer, restore = (
+    SteeredUsearch.prefers_steering,
+    SteeredUsearch.steer,
+    SteeredUsearch.restore,
+)
 dialects = {"usearch": UsearchIndex, "usearch-binary": UsearchIndex}
 
 

@@ -30,7 +30,8 @@ from sid_index.search.vectors import Floats
 
 # From queries and k to the least costs (m, k), and the partition (m,) of each nearest row. It is
 # called later, in another thread. Queries whose functions compare equal are scanned together.
-ExactSearch = Callable[[Floats, int], tuple[Floats, NDArray[Any]]]
+# For searches that were submitted with their rows, it also gets those, and also gives their costs.
+ExactSearch = Callable[..., tuple[Any, ...]]
 
 _CPU_SHARE = 0.03
 _EARLY_QUERIES, _EARLY_CHECKS, _EARLY_SPACING = 4000, 500, 80
@@ -65,6 +66,7 @@ class _Sample(NamedTuple):
     costs: Floats
     unusual: bool
     weight: int  # the queries that it stands for
+    rows: NDArray[Any] | None
 
 
 class LiveCheck:
@@ -93,10 +95,12 @@ class LiveCheck:
         unusual: NDArray[np.bool_] | None,
         resolve: Callable[[], ExactSearch],
         started: float,
+        rows: NDArray[Any] | None = None,
     ) -> None:
         """Copy the due queries of a search that began at the thread time `started`.
 
         `costs` (m, k) are what it found. `resolve` is called at once, and fixes the filter.
+        `rows` are for an engine whose costs are not quite those of its exact search.
         """
         stream, ended = self.filtered if request.filtered else self.plain, time.thread_time()
         if len(queries) == 0 or stream.seen < stream.due:
@@ -116,6 +120,7 @@ class LiveCheck:
                     costs[at].copy(),
                     unusual is not None and bool(unusual[at]),
                     weight,
+                    None if rows is None else rows[at].copy(),
                 )
                 for at, weight in self._choose(stream, len(queries))
             ]
@@ -195,8 +200,12 @@ class LiveCheck:
 
     def _check(self, exact: ExactSearch, samples: list[_Sample]) -> None:
         started, deepest = time.thread_time(), max(each.request.k for each in samples)
-        least, partitions = exact(np.stack([each.query for each in samples]), deepest)
-        recalls = np.array([recalls_of(s.costs, c) for s, c in zip(samples, least, strict=True)])
+        queries, costs = np.stack([s.query for s in samples]), [s.costs for s in samples]
+        if samples[0].rows is None:
+            least, partitions = exact(queries, deepest)
+        else:
+            least, partitions, costs = exact(queries, deepest, [s.rows for s in samples])
+        recalls = np.array([recalls_of(*both) for both in zip(costs, least, strict=True)])
         self._means.add(recalls, np.array([each.weight for each in samples], float), partitions)
         informed = set()
         for sample, recall, partition in zip(samples, recalls, partitions, strict=True):

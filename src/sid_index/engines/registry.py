@@ -6,6 +6,7 @@ from sid_index.engines.protocol import Engine
 
 ENGINES = {
     "graph": "sid_index.engines.graph:GraphEngine",
+    "host": "sid_index.steering.engine:HostEngine",
 }
 
 

@@ -29,6 +29,17 @@ def make_host(vectors: Any, index: str = "HNSW16,Flat", metric: str = "l2", ids:
     return host
 
 
+def made_host(
+    vectors: Any, index: str, metric: str, ids: Any, keep_originals: bool
+) -> tuple[Any, Any]:
+    """The host of `make_host`, and what to pass as `vectors` beside it."""
+    adapter, rows, labels = _checked(vectors, index, metric, ids)
+    host = adapter.new_host(rows, index, metric, labels)
+    originals = originals_for(adapter.keeping(host), rows, labels) if keep_originals else None
+    adapter.fill(host, rows, metric, labels)
+    return host, originals
+
+
 def made_contents(
     vectors: Any, index: str, metric: str, ids: Any, keep_originals: bool, with_links: bool = True
 ) -> Contents:

@@ -7,7 +7,9 @@ from typing import Any
 from sid_index import hooks
 from sid_index.checks import as_matrix, as_metric
 from sid_index.hosts.adapter import Adapter, Codec
-from sid_index.hosts.contents import Blueprint, Contents
+from sid_index.hosts.contents import Arrays, Blueprint, Contents
+from sid_index.hosts.steered import SteeredHost, Steering, SteeringAdapter
+from sid_index.search.vectors import Vectors
 
 
 def read_host(host_or_path: Any, *, metric: str | None = None, vectors: Any = None) -> Contents:
@@ -15,16 +17,44 @@ def read_host(host_or_path: Any, *, metric: str | None = None, vectors: Any = No
 
     `metric` is for a file that omits it. `vectors` are the originals of a compressed host.
     """
-    source = Path(host_or_path) if isinstance(host_or_path, str | os.PathLike) else host_or_path
-    metric = None if metric is None else as_metric(metric)
+    adapter, source = adapter_for(host_or_path)
+    return adapter.read(source, *_checked(metric, vectors))
+
+
+def steer_host(host_or_path: Any, *, metric: str | None = None, vectors: Any = None) -> Steering:
+    """As `read_host`, but with a private copy of the host itself, for the host engine."""
+    adapter, source = adapter_for(host_or_path)
+    if not isinstance(adapter, SteeringAdapter):
+        raise TypeError(
+            f"The adapter for a {type(source).__name__} cannot steer it. Use engine='graph'."
+        )
+    return adapter.steer(source, *_checked(metric, vectors))
+
+
+def restore_host(
+    blueprint: Blueprint, arrays: Arrays, originals: Vectors | None, mapped: bool
+) -> SteeredHost:
+    adapter = adapter_of(blueprint)
+    if not isinstance(adapter, SteeringAdapter):
+        raise ValueError(f"The adapter {blueprint.adapter!r} cannot steer its host. Upgrade it.")
+    return adapter.restore(blueprint, arrays, originals, mapped)
+
+
+def _checked(metric: Any, vectors: Any) -> tuple[str | None, Any]:
     originals = None if vectors is None else as_matrix(vectors, "vectors=")
+    return None if metric is None else as_metric(metric), originals
+
+
+def adapter_for(host_or_path: Any) -> tuple[Adapter, Any]:
+    """The adapter that knows a host or its file, and the source as adapters take it."""
+    source = Path(host_or_path) if isinstance(host_or_path, str | os.PathLike) else host_or_path
     if isinstance(source, Path) and source.is_dir():
         raise IsADirectoryError(
             f"{source} is a folder. Pass the index file in it, such as index.faiss."
         )
     for provided in hooks.installed("hosts").values():
         if provided.value.recognises(source):
-            return provided.value.read(source, metric, originals)
+            return provided.value, source
     if isinstance(source, Path):
         raise ValueError(
             f"{source} is not a FAISS or hnswlib index file, or is truncated. Pass a file written "

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from sid_index.hosts.adapter import Codec, Searcher
 from sid_index.hosts.contents import Blueprint, Contents, Labels
-from sid_index.hosts.faiss_host import files, maker
+from sid_index.hosts.faiss_host import files, maker, steered
 from sid_index.hosts.faiss_host.codecs import BinaryCodec, FloatCodec
 from sid_index.hosts.faiss_host.forks import fork_safe, one_thread
 from sid_index.hosts.faiss_host.parts import layers_of
@@ -20,6 +20,7 @@ from sid_index.hosts.mapped import MappedFile, keep
 _EFFORTS = ("efSearch", "search_L", "nprobe")
 
 new_host, fill, keeping = maker.new_host, maker.fill, maker.keeping
+prefers_steering, steer, restore = steered.prefers_steering, steered.steer, steered.restore
 
 
 def recognises(source: Any) -> bool:

@@ -28,6 +28,8 @@ def empty_parts(blueprint: Blueprint, flags: int = 0) -> Parts:
 
 def code_size_for(blueprint: Blueprint) -> int:
     """As FAISS gives it; a wrapper has that of its store, and any other host that of floats."""
+    if "code_size" in blueprint.settings:  # a steered index has no store in its blueprint
+        return int(blueprint.settings["code_size"])
     if "empty" not in blueprint.arrays:
         return blueprint.columns * (1 if blueprint.is_binary else 4)
     parts = empty_parts(blueprint, SKIP_SEARCH_TABLES)

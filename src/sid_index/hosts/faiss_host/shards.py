@@ -18,9 +18,11 @@ from sid_index.hosts.faiss_host.buffers import view
 from sid_index.hosts.faiss_host.forks import fork_safe
 from sid_index.hosts.faiss_host.parts import downcast, name_of, take_apart
 from sid_index.hosts.faiss_host.reader import labels_of
+from sid_index.hosts.faiss_host.steered_shards import MakeShard, SteeredShards
 from sid_index.hosts.faiss_host.tuning import TUNING
 from sid_index.hosts.faiss_host.writer import put_ids
 from sid_index.hosts.mapped import keep
+from sid_index.hosts.steered import SteeredHost, Steering
 from sid_index.search.vectors import Rows, Vectors
 
 _SHARDS = ("IndexShards", "IndexBinaryShards")
@@ -33,21 +35,12 @@ def recognises(source: Any) -> bool:
 
 @fork_safe
 def read(source: Any, metric: str | None, vectors: NDArray[Any] | None) -> Contents:
-    whole = _find(source)
-    hosts = [downcast(whole.at(place)) for place in range(whole.count())]
-    labels, homes = _labels_and_homes(hosts, whole.successive_ids)
-    if vectors is not None:
-        originals.check_shape(vectors, len(labels), whole.d)
-    rows = [np.flatnonzero(homes == place) for place in range(len(hosts))]
-    shards = [
-        faiss_adapter.read(host, metric, None if vectors is None else _picked(vectors, own))
-        for host, own in zip(hosts, rows, strict=True)
-    ]
+    hosts, labels, homes, given = _opened(source, vectors)
+    shards = [faiss_adapter.read(host, metric, own) for host, own in zip(hosts, given, strict=True)]
     blueprint = _blueprint(downcast(source), [shard.blueprint for shard in shards], homes)
-    if hasattr(downcast(source), "id_map"):
-        labels = view(downcast(source).id_map, len(labels), np.int64, "ids")[labels]
     if vectors is None:
-        held = _joined(shards, np.argsort(np.concatenate(rows)), blueprint.settings["alike"])
+        order = np.argsort(np.argsort(homes, kind="stable"))
+        held = _joined(shards, order, blueprint.settings["alike"])
     else:
         held = originals.adopted(vectors, codec(blueprint).to_stored)
     return Contents(held, blueprint.metric, labels, None, None, blueprint)
@@ -56,23 +49,84 @@ def read(source: Any, metric: str | None, vectors: NDArray[Any] | None) -> Conte
 def write(contents: Contents) -> Any:
     """Rows go back to their own shards, or after a change are shared out evenly."""
     blueprint, count = contents.blueprint, len(contents.labels)
-    shards = _blueprints_in(blueprint)
-    homes = blueprint.graph.get("homes", np.arange(count) * len(shards) // max(count, 1))
+    even = np.arange(count) * len(blueprint.settings["shards"]) // max(count, 1)
+
+    def shard(_: int, own: Blueprint, rows: Rows, labels: Labels) -> Any:
+        vectors = contents.vectors.subset(rows)
+        return faiss_adapter.write(Contents(vectors, own.metric, labels, None, None, own))
+
+    return _assembled(blueprint, contents.labels, blueprint.graph.get("homes", even), shard)
+
+
+def prefers_steering(source: Any, has_originals: bool, graph_bytes: float) -> bool:
+    hosts = _hosts_in(_find(source))
+    return any(faiss_adapter.prefers_steering(host, has_originals, graph_bytes) for host in hosts)
+
+
+def steer(source: Any, metric: str | None, vectors: NDArray[Any] | None) -> Steering:
+    hosts, labels, homes, given = _opened(source, vectors)
+    shards = [
+        faiss_adapter.steer(host, metric, own) for host, own in zip(hosts, given, strict=True)
+    ]
+    blueprints = [shard.blueprint.with_settings(holds_codes=False) for shard in shards]
+    blueprint = _blueprint(downcast(source), blueprints, homes).without_graph()
+    order, stages = np.argsort(homes, kind="stable"), [shard.originals for shard in shards]
+    if vectors is not None and (np.diff(homes) >= 0).all():
+        held: Vectors | None = originals.adopted(vectors, codec(blueprint).to_stored)
+    elif all(stage is None for stage in stages):
+        held = None
+    elif any(stage is None for stage in stages):
+        raise ValueError("Only some shards have a refine stage. Pass vectors=, or engine='graph'.")
+    else:
+        blocks = (block for stage in stages if stage is not None for block in stage.blocks())
+        held = Vectors.from_blocks(
+            blocks, len(labels), next(s.dim for s in stages if s is not None)
+        )
+    host = SteeredShards([shard.host for shard in shards], _assembled)
+    return Steering(host, blueprint.metric, labels[order], None, held, blueprint)
+
+
+def restore(
+    blueprint: Blueprint, arrays: Arrays, vectors: Vectors | None, mapped: bool
+) -> SteeredHost:
+    shards = [
+        faiss_adapter.restore(own, {"core": arrays[str(place)]}, None, mapped)
+        for place, own in enumerate(_blueprints_in(blueprint))
+    ]
+    return SteeredShards(shards, _assembled)
+
+
+def _opened(source: Any, vectors: NDArray[Any] | None) -> tuple[list[Any], Labels, Rows, list[Any]]:
+    """The shards, each row's label and shard, and each shard's share of the originals."""
+    hosts = _hosts_in(whole := _find(source))
+    labels, homes = _labels_and_homes(hosts, whole.successive_ids)
+    if hasattr(downcast(source), "id_map"):
+        labels = view(downcast(source).id_map, len(labels), np.int64, "ids")[labels]
+    if vectors is None:
+        return hosts, labels, homes, [None] * len(hosts)
+    originals.check_shape(vectors, len(labels), whole.d)
+    given = [_picked(vectors, np.flatnonzero(homes == place)) for place in range(len(hosts))]
+    return hosts, labels, homes, given
+
+
+def _hosts_in(whole: Any) -> list[Any]:
+    return [downcast(whole.at(place)) for place in range(whole.count())]
+
+
+def _assembled(blueprint: Blueprint, ids: Labels, homes: Rows, make_shard: MakeShard) -> Any:
+    shards, count = _blueprints_in(blueprint), len(ids)
     kind = faiss.IndexBinaryShards if blueprint.is_binary else faiss.IndexShards
     whole = root = kind(blueprint.dim, False, shards[0].renumbers)
-    whole.metric_type, labels = shards[0].settings["metric_type"], contents.labels
+    whole.metric_type, labels = shards[0].settings["metric_type"], ids
     if (name := blueprint.settings["class"]) not in _SHARDS:  # it accepts only an empty index
         root, labels = getattr(faiss, name)(whole), np.arange(count)
     for place, shard in enumerate(shards):
         rows = np.flatnonzero(homes == place)
-        part = Contents(
-            contents.vectors.subset(rows), shard.metric, labels[rows], None, None, shard
-        )
-        whole.add_shard(host := faiss_adapter.write(part))
+        whole.add_shard(host := make_shard(place, shard, rows, labels[rows]))
         whole.referenced_objects = [*getattr(whole, "referenced_objects", []), host]
     if root is not whole:
         root.ntotal, root.is_trained = count, True
-        put_ids(root, contents.labels)
+        put_ids(root, ids)
     return root
 
 

@@ -34,6 +34,21 @@ def code_blocks(store: Any, release: Release) -> Iterator[tuple[Codes, Cells]]:
             release(raw[part.start * store.code_size : part.stop * store.code_size])
 
 
+def codes_at(store: Any, cell: int, offsets: NDArray[Any]) -> Codes:
+    """Some codes of one list, or of a store without lists. There must be at least one."""
+    count = store.invlists.list_size(cell) if is_ivf(store) else store.ntotal
+    pointer = store.invlists.get_codes(cell) if is_ivf(store) else _array_of(store).data()
+    raw = at_pointer(pointer, _size_of(store, count), np.uint8)
+    if not is_fast_scan(store):
+        return raw.reshape(-1, store.code_size)[offsets]
+    blocks, places = np.unique(offsets // store.bbs, return_inverse=True)
+    codes = fast_scan.unpacked(raw.reshape(-1, _size_of(store, 1))[blocks].ravel(), store)
+    codes = codes[places * store.bbs + offsets % store.bbs]
+    if low_bits := _low_bits(store):
+        return fast_scan.joined(codes, _low_codes(store, cell, count)[offsets], store.d, low_bits)
+    return codes
+
+
 def code_size_of(store: Any) -> int:
     """The bytes in each code of `code_blocks`."""
     return store.sq.code_size if _low_bits(store) else store.code_size
@@ -85,7 +100,7 @@ def put_codes(store: Any, codes: Codes, cells: Cells, ids: Labels) -> None:
         order = np.argsort(cells, kind="stable")
         used, starts = np.unique(cells[order], return_index=True)
         for cell, rows in zip(used.tolist(), np.split(order, starts[1:]), strict=True):
-            _put_list(store, cell, codes[rows], ids[rows])
+            put_list(store, cell, codes[rows], ids[rows])
     else:
         raw = resized(_array_of(store), _size_of(store, len(codes)), np.uint8)
         _put_run(store, 0, codes, ids, raw)
@@ -94,7 +109,7 @@ def put_codes(store: Any, codes: Codes, cells: Cells, ids: Labels) -> None:
     store.ntotal = len(codes)
 
 
-def _put_list(store: Any, cell: int, codes: Codes, ids: Labels) -> None:
+def put_list(store: Any, cell: int, codes: Codes, ids: Labels) -> None:
     lists = store.invlists
     lists.resize(cell, len(ids))
     at_pointer(lists.get_ids(cell), len(ids), np.int64)[:] = ids

@@ -23,7 +23,7 @@ def read_file(path: Path, data: NDArray[np.uint8]) -> Any:
     read = faiss.read_index_binary if data[:2].tobytes() == b"IB" else faiss.read_index
     flags = SKIP_SEARCH_TABLES | faiss.IO_FLAG_READ_ONLY
     try:
-        return _read_in_place(read, data, flags)
+        return read_in_place(read, data, flags)
     except RuntimeError as error:
         if "OnDiskInvertedLists" not in str(error):
             raise
@@ -31,7 +31,7 @@ def read_file(path: Path, data: NDArray[np.uint8]) -> Any:
     return read(str(path), flags | faiss.IO_FLAG_ONDISK_SAME_DIR)
 
 
-def _read_in_place(read: Any, data: NDArray[np.uint8], flags: int) -> Any:
+def read_in_place(read: Any, data: NDArray[np.uint8], flags: int) -> Any:
     if not hasattr(faiss, "ZeroCopyIOReader"):  # before FAISS 1.11
         rest = data
 

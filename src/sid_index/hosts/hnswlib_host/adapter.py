@@ -15,6 +15,7 @@ from sid_index.hosts.adapter import Codec, Searcher, check_metric
 from sid_index.hosts.contents import Blueprint, Contents, Labels
 from sid_index.hosts.hnswlib_host import files, maker, objects
 from sid_index.hosts.hnswlib_host.records import Records
+from sid_index.hosts.hnswlib_host.steered import SteeredHnswlib
 from sid_index.hosts.mapped import streamed
 from sid_index.hosts.normalising import is_off_unit, unit_rows
 from sid_index.hosts.relinking import graph_for
@@ -23,6 +24,11 @@ from sid_index.search.vectors import Floats, Rows, Vectors
 _SAMPLE = 200
 
 new_host, fill, keeping = maker.new_host, maker.fill, maker.keeping
+prefers_steering, steer, restore = (
+    SteeredHnswlib.prefers_steering,
+    SteeredHnswlib.steer,
+    SteeredHnswlib.restore,
+)
 
 
 class _CosineCodec(Codec):
