@@ -1,6 +1,6 @@
 """The speed of `estimate` beside scikit-dimension's, and beside FAISS's HNSW build.
 
-    python bench/estimators.py FOLDER [FOLDER ...] [--rows N]
+    python bench/estimators.py FOLDER [FOLDER ...] [--rows N] [--estimators NAME ...]
     python bench/estimators.py FOLDER --structural [--rows N] [--threads N]
 
 Each folder holds base.npy. Times run from vectors to values, at k = 30. They are CPU seconds on
@@ -27,6 +27,7 @@ PEERS = {
     "mle": partial(skdim.id.MLE(unbiased=True).fit, n_neighbors=K),
     "mom": partial(skdim.id.MOM().fit, n_neighbors=K),
     "tle": partial(skdim.id.TLE().fit, n_neighbors=K),
+    "ess": partial(skdim.id.ESS().fit, n_neighbors=K),
     "lpca": partial(skdim.id.lPCA().fit_pw, n_neighbors=K),
 }
 
@@ -38,8 +39,9 @@ def timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
     return clock() - start, result
 
 
-def beside_scikit_dimension(name: str, points: np.ndarray) -> None:
-    for estimator, peer in PEERS.items():
+def beside_scikit_dimension(name: str, points: np.ndarray, estimators: list[str]) -> None:
+    for estimator in estimators:
+        peer = PEERS[estimator]
         ours, values = timed(sid_index.estimate, points, estimator)
         theirs, fitted = timed(peer, points)
         gaps = np.abs(values / fitted.dimension_pw_ - 1)
@@ -77,11 +79,13 @@ def main() -> None:
     parser.add_argument("--structural", action="store_true", help="compare with an HNSW build")
     parser.add_argument("--rows", type=int, help=f"default: {PEER_ROWS}, or all with --structural")
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--estimators", nargs="+", choices=PEERS, default=list(PEERS))
     arguments = parser.parse_args()
     warnings.filterwarnings("ignore", module="skdim")
     threadpool_limits(arguments.threads)
     load_kernels()
-    compare = beside_faiss if arguments.structural else beside_scikit_dimension
+    beside_peer = partial(beside_scikit_dimension, estimators=arguments.estimators)
+    compare = beside_faiss if arguments.structural else beside_peer
     rows = arguments.rows or (None if arguments.structural else PEER_ROWS)
     for folder in arguments.folders:
         points = np.array(np.load(folder / "base.npy", mmap_mode="r")[:rows])

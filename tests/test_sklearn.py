@@ -77,8 +77,9 @@ def test_bad_settings_are_named(options, message):
 def test_scanpy_takes_it_as_its_transformer():
     scanpy = pytest.importorskip("scanpy")
     ours, plain = (scanpy.AnnData(gaussian(500, 20)) for _ in range(2))
+    exact = neighbors.KNeighborsTransformer(n_neighbors=15, algorithm="kd_tree")
     scanpy.pp.neighbors(ours, transformer=KNeighborsTransformer(n_neighbors=15))
-    scanpy.pp.neighbors(plain, transformer=neighbors.KNeighborsTransformer(n_neighbors=15))
+    scanpy.pp.neighbors(plain, transformer=exact)
     for name in "distances", "connectivities":
         assert ours.obsp[name].nnz and abs(ours.obsp[name] - plain.obsp[name]).max() < 1e-3
 

@@ -13,12 +13,15 @@ import numpy as np
 from sid_index.calibration.audit import recalls_of
 from sid_index.calibration.bounds import lowest_bound
 from sid_index.neighbours.cells import CellIds, Cells
-from sid_index.neighbours.descent import FORWARD, descend
+from sid_index.neighbours.descent import FORWARD, descend, mirror
 from sid_index.neighbours.shortlists import Ids, Shortlists, encode
 from sid_index.search.vectors import Floats, Vectors
 
 SAMPLE = 1000
 _PROBES = (0, 24, 96, 256)  # cells are ranked this far, in turn; beyond, a scan costs little more
+_MIRROR_GAIN = 0.4  # the most that it is likely to be
+_WANING = 0.7  # the gain of the next several probes, beside that of the last
+_REPEAT_COST = 0.6  # of a later descent, which skips the links that have been joined
 _FIRST_DESCENT, _NEXT_DESCENT = 0.7, 0.55  # its likely gain, and what each leaves for the next
 
 
@@ -56,20 +59,25 @@ class ApproximateSearch:
         """
         probes, missing = self._cells_by_rank(), 1.0
         probe_gain, descent_gain = math.inf, _FIRST_DESCENT
+        descent_cost = _descent_cost(self._askers.dim)
+        repeat_cost = _REPEAT_COST * descent_cost
         while missing > 1 - recall:
-            useful = min(descent_gain, math.log(missing / (1 - recall)))
-            descends = self._descends and useful > _descent_cost(self._askers.dim) * probe_gain
+            needed = math.log(missing / (1 - recall))
+            useful = min(descent_gain, needed)
+            descends = self._descends and useful > descent_cost * _WANING * probe_gain
             if descends:
                 descend(self.lists)
             elif (cells := next(probes, None)) is not None:
                 self._cells.probe(self.lists, self._starts, cells)
             else:
                 return
+            if descends or (self._descends and needed < _MIRROR_GAIN):
+                mirror(self.lists.keys)
             found = recalls_of(self.lists.best(places, self._k)[1], exact)
             before, missing = missing, 1 - _bound(found, self._k)
             gain = max(math.log(before / missing), 0)
             if descends:
-                descent_gain = _NEXT_DESCENT * gain
+                descent_gain, descent_cost = _NEXT_DESCENT * gain, repeat_cost
             else:
                 probe_gain = gain if before == 1 else (probe_gain + gain) / 2
                 descent_gain = min(descent_gain + gain / 2, _FIRST_DESCENT)

@@ -36,13 +36,14 @@ from sid_index.neighbours.shortlists import (
     terms_of,
     worst_cost,
 )
-from sid_index.search.kmeans import kmeans
+from sid_index.search.kmeans import kmeans, nearest_centroid
 from sid_index.search.vectors import BUFFER_SLACK, Floats, Vectors, store_at
 
 CellIds = NDArray[np.uint16]  # which NumPy sorts by radix
 
 _CELLS_PER_ROOT = 1.5  # cells, over the square root of the number of rows
 _TRAINING_ROWS, _TRAINING_STEPS = 20, 3  # rows per cell
+_MOST_STRETCH = 8
 _ROUTED_AT_ONCE = 1024
 _PANEL, _TILE = 2 * SUMS, 4  # stored rows and queries in one product
 _PANEL_TERMS = 3  # STEP, SHIFT and BASE
@@ -54,7 +55,8 @@ class Cells:
         self.count = math.ceil(_CELLS_PER_ROOT * math.sqrt(len(rows)))
         sample = vectors.take(rng.permutation(rows)[: self.count * _TRAINING_ROWS])
         self.centre: Floats = sample.mean(axis=0, dtype=np.float64).astype(np.float32)
-        centroids = kmeans(sample, self.count, rng, _TRAINING_STEPS)
+        means = kmeans(sample, self.count, rng, _TRAINING_STEPS)
+        centroids = _among_members(means, sample, self.centre)
         self._centroids = encode(Vectors(centroids), np.arange(self.count, dtype="i4"), self.centre)
 
     def nearest(self, vectors: Vectors, rows: Ids, first: int, last: int) -> CellIds:
@@ -85,6 +87,21 @@ class Cells:
             _probe(lists.address, stored_starts[first : last + 1], queries, starts[first:])
 
         for_chunks(work, self.count, self.count // (16 * thread_count()) + 1)
+
+
+def _among_members(centroids: Floats, sample: Floats, middle: Floats) -> Floats:
+    """Move each centroid as far from the middle as its members are, as spherical k-means does.
+
+    In high dimensions a diffuse cell's mean lies near the middle, where it attracts every row.
+    The sample is overwritten.
+    """
+    cells = nearest_centroid(sample, centroids)
+    sample -= middle
+    sizes = np.bincount(cells, minlength=len(centroids)).clip(1)
+    wanted = np.bincount(cells, np.vecdot(sample, sample), len(centroids)) / sizes
+    offsets = centroids - middle
+    stretch = np.sqrt(wanted / np.vecdot(offsets, offsets).clip(1e-30)).clip(1, _MOST_STRETCH)
+    return np.add(middle, offsets * stretch[:, None], dtype=np.float32)
 
 
 @kernel

@@ -23,11 +23,13 @@ from sid_index.kernels.threads import for_chunks
 from sid_index.neighbours.shortlists import (
     BASE,
     JOINED,
+    MIRRORED,
     PLACE,
     SHIFT,
     STEP,
     Ids,
     Shortlists,
+    add_key,
     code_of,
     codes_at,
     lower_estimates,
@@ -48,6 +50,22 @@ _CHUNK = 512
 def descend(lists: Shortlists) -> None:
     links = _links(lists.keys)
     for_chunks(lambda a, b: _descend(lists.address, links, a, b), len(links), _CHUNK)
+
+
+@kernel
+def mirror(keys: NDArray[np.int64]) -> None:
+    """Offer each row to the rows on its list, at the cost that is known already."""
+    count, size = keys.shape
+    limits = np.empty(count, np.int32)
+    for row in range(count):
+        limits[row] = keys[row, size - 1] >> 32
+    for row in range(count):
+        for at in range(size):
+            key = keys[row, at]
+            if not key & MIRRORED:  # which an empty place has too
+                other, keys[row, at] = key & PLACE, key | MIRRORED
+                if key >> 32 <= limits[other]:
+                    add_key(ahead(start_of(keys), other * size), size, key - other + row | MIRRORED)
 
 
 @kernel
@@ -109,7 +127,7 @@ def _gather(lists: Record, links: Pointer, row: int, seen: Pointer, out: Pointer
         link = np.int64(own[at])
         if link < 0:
             continue
-        count = _note(seen, stamp, link & PLACE, out, count, link < JOINED)
+        count = _note(seen, stamp, link & PLACE, out, count, link & JOINED == 0)
         further = ahead(links, (link & PLACE) * _LINKS)
         for step in range(_LINKS):
             other = np.int64(further[step])

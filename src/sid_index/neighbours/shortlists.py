@@ -41,8 +41,9 @@ Ids = NDArray[np.int32]
 
 # A code is a row's levels, then zeros, then these four floats.
 STEP, SHIFT, BASE, MARGIN, TERMS = range(5)
-JOINED = 1 << 30  # in a key's place: a descent has followed this link
-PLACE = JOINED - 1
+# Marks beside a key's place: a descent has followed the link; the other row has been offered it.
+JOINED, MIRRORED = 1 << 30, 1 << 29
+PLACE = MIRRORED - 1
 _MARGIN = np.float32(32)  # squared errors of the codes, by which a trusted estimate can be high
 _TRUSTED = np.float32(4)  # margins, above which an estimate is kept
 _ROUNDING = np.float32(1e-5)
@@ -139,9 +140,13 @@ def offer(lists: Record, query: int, place: int, low: float, buffer: Pointer) ->
         dim = store_at(stored.vectors).dim
         other = vector_of_place(stored, place, ahead(buffer, dim + BUFFER_SLACK))
         cost = squared_l2(vector_of_place(queries, query, buffer), other, dim)
-    key = make_key(cost, place)
-    if key < keys[lists.size - 1] and not _is_listed(keys, lists.size, place):
-        insert_sorted(keys, lists.size, key)
+    add_key(keys, lists.size, make_key(cost, place))
+
+
+@inline
+def add_key(keys: Pointer, size: int, key: int) -> None:
+    if key < keys[size - 1] and not _is_listed(keys, size, key & PLACE):
+        insert_sorted(keys, size, key)
 
 
 @inline
