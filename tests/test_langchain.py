@@ -84,13 +84,15 @@ def test_scores_and_mmr_are_those_of_the_reference_store():
     assert [document.id for document, _ in close] == ["7"]
 
 
-@pytest.mark.parametrize("normalize", [False, True])
+@pytest.mark.parametrize(
+    ("normalize", "engine"), [(False, "auto"), (True, "graph"), (False, "host")]
+)
 @pytest.mark.parametrize("factory", ["Flat", "HNSW16,Flat", "IVF4,Flat"])
-def test_a_store_taken_from_faiss_changes_as_a_flat_one_does(factory, normalize, tmp_path):
+def test_a_store_taken_from_faiss_changes_as_a_flat_one_does(factory, normalize, engine, tmp_path):
     old = faiss_store(factory, range(200), normalize_L2=normalize)
     oracle = faiss_store("Flat", range(200), normalize_L2=normalize)
     before = faiss.serialize_index(old.index)
-    store = SidVectorStore.from_faiss(old)
+    store = SidVectorStore.from_faiss(old, engine=engine)
     for each in store, oracle:
         each.delete([str(number) for number in range(0, 200, 3)])
         filled(each, range(200, 260)).delete(["1", "210"])

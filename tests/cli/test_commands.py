@@ -18,6 +18,7 @@ from typer.testing import CliRunner
 
 import sid_index
 from sid_index.cli.main import app
+from sid_index.engines.registry import name_of
 
 POINTS, QUERIES = sphere(600, 5), sphere(20, 5, seed=1)
 NAMES = ["=1+1", "@a", "+b", " -c", "007", "<b>é", 'a,"b"', *(f"doc {n}" for n in range(593))]
@@ -131,7 +132,10 @@ def test_whole_number_ids_come_back_as_they_were(ids, host):
 YEARS, SHOPS = np.arange(600) % 30 + 2000, np.array(["007", "8", "a=b"] * 200)
 
 
-@pytest.mark.parametrize(("host", "ids"), [("HNSW8", NAMES), ("hnswlib", range(600, 0, -1))])
+@pytest.mark.parametrize(
+    ("host", "ids"),
+    [("HNSW8", NAMES), ("hnswlib", range(600, 0, -1)), ("IVF4,Flat --engine host", NAMES)],
+)
 def test_where_filters_by_the_other_columns_that_tune_kept(host, ids):
     columns = {"id": ids, "year": YEARS, "shop": SHOPS, "new": YEARS > 2027, "$ref": 1}
     pd.DataFrame(columns | {"embedding": POINTS.tolist()}).to_csv("items.csv", index=False)
@@ -163,6 +167,14 @@ def test_tune_keeps_only_the_attributes_that_are_asked_for():
     run("tune items.parquet -o out.sid --attribute 'y*'")
     assert b"confidential" not in Path("out.sid").read_bytes()
     assert len(answer("search out.sid queries.npy -k 99 --where year=2003")["ids"][0]) == 20
+
+
+@pytest.mark.parametrize(("engine", "other"), [("graph", "host"), ("host", "graph")])
+def test_a_saved_index_has_the_engine_that_was_asked_for(engine, other):
+    run(f"tune points.npy --index IVF4,Flat --engine {engine} -o out.sid")
+    assert name_of(sid_index.load("out.sid")._engine) == engine
+    run(f"search out.sid queries.npy --engine {engine}")
+    assert "keeps its settings" in run(f"search out.sid queries.npy --engine {other}", 1).stderr
 
 
 def test_reading_options_reach_the_reader():
@@ -218,6 +230,7 @@ def test_a_plugins_estimator_is_used_by_name():
         ("profile junk.index", ".safetensors, .fvecs"),
         ("search points.sid queries.npy --where year=1", "--where names the attribute 'year'"),
         ("tune named.csv -o out.sid --attribute year", "matches no column"),
+        ("profile points.npy --engine fast", "'graph'"),
         ("profile points.bin", "--metric 'l2'"),
         ("profile nan.npy", "Row 3"),
         ("profile nan.npy --sample 5", "Row 3"),

@@ -15,6 +15,7 @@ from sid_index.checks import as_matrix
 from sid_index.cli.options import Reading, given
 from sid_index.cli.readers import FORMATS, VectorFile, format_of, is_vector_file, read_vectors
 from sid_index.cli.readers.records import listed
+from sid_index.engines.registry import name_of
 from sid_index.index.base import Index
 from sid_index.index.names import with_names
 from sid_index.progress import stage
@@ -142,6 +143,7 @@ def _can_be_labels(ids: NDArray[Any]) -> bool:
 
 def _refuse_other_settings(index: Index, options: dict[str, Any]) -> None:
     own = asdict(index._engine.settings) | {"metric": index._blueprint.metric}
+    own["engine"] = "auto" if options.get("engine") == "auto" else name_of(index._engine)
     for name, value in options.items():
         if name not in own or own[name] != value:
             raise ValueError(

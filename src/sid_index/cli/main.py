@@ -14,7 +14,7 @@ from sid_index.cli.commands.search import search
 from sid_index.cli.commands.tune import tune
 
 # The library's errors name its Python arguments, which are options here.
-_ARGUMENTS = r"\b(id_column|column|delimiter|decimal|encoding|metric|vectors)"
+_ARGUMENTS = r"\b(id_column|column|delimiter|decimal|encoding|metric|vectors|engine)"
 _REWORDINGS = {
     r"id_column to other ids or to False": "id_column to other ids or to none",
     r"\bwhere (?=names|tests|uses|has|cannot|must)": "--where ",

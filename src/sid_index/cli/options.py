@@ -36,6 +36,13 @@ Recall = Annotated[
 Partitions = Annotated[
     int | None, Option(help="How many equal shares, from easy to hard. By default 5.")
 ]
+Engine = Annotated[
+    str | None,
+    Option(
+        help="graph makes an index of our own; host keeps the host's structure, and steers its "
+        "search. By default auto, which chooses."
+    ),
+]
 Queries = Annotated[
     Path | None, Option(help="A file of real queries. Without it, stored points stand in.")
 ]

@@ -18,6 +18,7 @@ def profile(
     recall: options.Recall = None,
     partitions: options.Partitions = None,
     estimator: options.Estimator = None,
+    engine: options.Engine = None,
     sample: Annotated[
         int | None,
         Option(
@@ -41,7 +42,9 @@ def profile(
     from sid_index.progress import showing_progress
 
     check_outputs([html], [path, queries])
-    settings = given(recall=recall, partitions=partitions, estimator=estimator, seed=seed)
+    settings = given(
+        recall=recall, partitions=partitions, estimator=estimator, engine=engine, seed=seed
+    )
     with showing_progress(None):
         source = open_input(path, reading, metric)
         asked = queries_for(source, path, queries, reading)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from sid_index.cli import options
-from sid_index.cli.options import Reading, with_reading_options
+from sid_index.cli.options import Reading, given, with_reading_options
 from sid_index.cli.where import where_of
 
 
@@ -25,6 +25,7 @@ def search(
         ),
     ] = None,
     metric: options.Metric = None,
+    engine: options.Engine = None,
     output: options.Csv = None,
     as_json: options.Json = False,
     reading: Reading,
@@ -46,7 +47,8 @@ def search(
         asked = read_queries(queries, reading)
         columns = ["*"] if filter else []
         source = open_input(path, reading_for(path, queries, reading), metric, columns)
-        ids, distances = _neighbours(index_of(source, metric), asked.vectors, k, recall, filter)
+        index = index_of(source, metric, **given(engine=engine))
+        ids, distances = _neighbours(index, asked.vectors, k, recall, filter)
     names = list(range(len(ids))) if asked.ids is None else asked.ids.tolist()
     if output is not None or not as_json:
         rows = (

@@ -37,6 +37,7 @@ def tune(
     k: options.K = 10,
     partitions: options.Partitions = None,
     estimator: options.Estimator = None,
+    engine: options.Engine = None,
     seed: options.Seed = None,
     html: options.Html = None,
     as_json: options.Json = False,
@@ -56,7 +57,9 @@ def tune(
     check_outputs([output, html], [path, queries, vectors])
     if is_vector_file(output):
         raise ValueError(f"{output} would be taken for a file of vectors. End its name in .sid.")
-    settings = given(recall=recall, partitions=partitions, estimator=estimator, seed=seed)
+    settings = given(
+        recall=recall, partitions=partitions, estimator=estimator, engine=engine, seed=seed
+    )
     with showing_progress(None):
         source = open_input(
             path, reading, metric, [] if attribute == ["none"] else attribute or ["*"]
