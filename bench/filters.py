@@ -31,7 +31,7 @@ import sid_index
 RECALL, WRITE_EVERY, TOPICS = 0.95, 4, 5000
 SHARES = (0.0001, 0.001, 0.01, 0.1, 0.5, 0.9)
 STEPS = [round(2 ** (step / 2)) for step in range(26)]
-FEW = 20  # calls for the methods that are slow, or slow to set up
+FEW = 40  # calls for the methods that are slow, or slow to set up
 WARM_UP = 5000  # queries, over which the live check thins out
 
 
@@ -237,9 +237,13 @@ class Contest:
 
         return [partial(search, call, call.mask.tobytes()) for call in calls]
 
-    def cheapest(self, calls, searches_at, least, most=np.inf):
+    def write_to(self, host):
+        """The bitmaps end before the new row, and no batch holds it."""
+        return lambda: host.add(next(self.spare)[None])
+
+    def cheapest(self, calls, searches_at, least, most=np.inf, write=None):
         for step in sorted({max(step, least) for step in STEPS}):
-            answers, micros = timed(searches_at(step), most=most)
+            answers, micros = timed(searches_at(step), write, most)
             if answers is None or recall_of(calls, [each[0] for _, each in answers]) >= RECALL:
                 return micros
         return most
@@ -256,7 +260,8 @@ class Contest:
             return self.by_selector(lists, calls, selectors, params)
 
         best = timed(self.by_selector(flat, calls, selectors)[:FEW])[1]
-        return self.cheapest(calls, at_ef, self.k, self.cheapest(calls, at_nprobe, 1, best))
+        best = self.cheapest(calls, at_nprobe, 1, best, self.write_to(lists))
+        return self.cheapest(calls, at_ef, self.k, best, self.write_to(graph))
 
     def numpy_time(self, calls):
         def search(rows, squares, ids, query):
@@ -270,7 +275,7 @@ class Contest:
         for call in calls[:FEW]:
             rows, ids = self.base[call.mask], np.flatnonzero(call.mask)
             ready = partial(search, rows, np.vecdot(rows, rows) / 2, ids, call.query[0])
-            times.append(timed([ready, ready])[1])
+            times.append(timed([ready])[1])
         return np.mean(times) * np.mean(sizes) / np.mean(sizes[:FEW])
 
     def results(self, calls, with_hosts):

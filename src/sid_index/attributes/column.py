@@ -225,7 +225,6 @@ class Column:
             keys, words = translated(keys, table), [known[key] for key in used]
         order = np.argsort(keys, kind="stable")  # linear where all but the last few are in order
         merged = Entries(rows[order], keys[order], tuple(words))
-        merged.by_row  # noqa: B018 (the writer pays for it, and not the next search)
         return replace(self, merged=merged, recent=Entries())
 
     def _keys_of(self, rows: NDArray[Any]) -> tuple[NDArray[Any], Keys]:

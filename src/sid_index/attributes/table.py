@@ -43,6 +43,8 @@ class Attributes:
             name: self.columns.get(name, Column()).with_values(name, rows, each.take(places))
             for name, each in values.items()
         }
+        for column in changed.values():
+            column.struct  # noqa: B018 (the writer pays for it, and not the next search)
         return Attributes({**self.columns, **changed})
 
     def with_copies(self, sources: NDArray[Any], targets: NDArray[Any]) -> "Attributes":

@@ -21,7 +21,7 @@ from sid_index.search.panels import PANEL
 
 TILE = 4  # queries that share each load of the panels
 
-_STEP, _BYTES_AHEAD = 8, 3072  # rows estimated at a time, and codes on their way from memory
+_STEP, _BYTES_AHEAD = 8, 8192  # rows estimated at a time, and codes on their way from memory
 
 
 @inline
