@@ -196,7 +196,7 @@ class Contest:
     def augmented(self, name, host):
         path = self.keep / f"{name}.sid"
         if not path.exists():
-            sid_index.augment(host, recall=RECALL).save(path)
+            sid_index.augment(host, recall=RECALL, engine="graph").save(path)
         return sid_index.load(path)
 
     @cached_property
@@ -243,9 +243,11 @@ class Contest:
 
     def cheapest(self, calls, searches_at, least, most=np.inf, write=None):
         for step in sorted({max(step, least) for step in STEPS}):
-            answers, micros = timed(searches_at(step), write, most)
-            if answers is None or recall_of(calls, [each[0] for _, each in answers]) >= RECALL:
-                return micros
+            answers, _ = timed(searches_at(step), most=most)
+            if answers is None:
+                break
+            if recall_of(calls, [each[0] for _, each in answers]) >= RECALL:
+                return timed(searches_at(step), write, most)[1]
         return most
 
     def faiss_time(self, calls, selectors):
