@@ -11,6 +11,7 @@ from sid_index.calibration.shares import assign
 Floats = NDArray[np.float32]  # not from `search`, which would load Numba
 
 FEWEST_IN_GROUP = 40
+_CLUMPING = 0.1  # the correlation between one query's misses
 
 
 def merged(partitions: NDArray[Any]) -> NDArray[np.int64]:
@@ -38,10 +39,14 @@ def mean_bound(recalls: Floats, k: int) -> float:
     return float(_lower_bounds(np.array([len(recalls), recalls.sum(), recalls @ recalls]), k, 1.5))
 
 
-def upper_bound(recalls: NDArray[Any], k: int, errors: float) -> float:
-    misses = 1 - recalls
-    return 1 - float(
-        _lower_bounds(np.array([len(misses), misses.sum(), misses @ misses]), k, errors)
+def falls_short(recalls: NDArray[Any], k: int, target: float, errors: float) -> bool:
+    """Whether the mean is so many standard errors under the target.
+
+    A few recalls can be alike by chance, so they count as varying at least as they usually do.
+    """
+    usual = target * (1 - target) * min(1 / k + _CLUMPING, 1)
+    return bool(
+        recalls.mean() + errors * np.sqrt(max(recalls.var(), usual) / len(recalls)) < target
     )
 
 

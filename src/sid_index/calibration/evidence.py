@@ -5,32 +5,41 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.calibration.bounds import upper_bound
+from sid_index.calibration.bounds import falls_short
 from sid_index.calibration.levels import Request, steps_between
 
+_STEADY = 64
+_DEGREES = np.array([0, 1, 1, 2, 2, 2])[:, None]  # of the weight, in each sum
 _REMEMBERED = 600
 _FEWEST, _MANY = 8, 150  # outcomes
-_ERRORS_OF_FEW, _ERRORS_OF_MANY = 2.5, 1.5  # few are tested often, and so need a wider margin
+_ERRORS_OF_FEW, _ERRORS_OF_MANY = 3.5, 2.0  # few are tested often, and so need a wider margin
 
 
 class WeightedMeans:
-    """Mean recall by partition, from samples that each stand for a number of queries."""
+    """Mean recall by partition, from samples that each stand for a number of queries.
+
+    A few late samples can stand for nearly all queries. Their weights are then capped, until the
+    mean is as steady as that of _STEADY equal ones.
+    """
 
     def __init__(self, partitions: int) -> None:
-        self._sums = np.zeros((6, partitions))
+        self._partitions = partitions
+        self._sums: dict[int, NDArray[np.float64]] = {}  # by the weights' power of two
 
     @property
     def count(self) -> int:
-        return int(self._sums[0].sum())
+        return int(sum(each[0].sum() for each in self._sums.copy().values()))
 
     def add(self, recalls: NDArray[Any], weights: NDArray[Any], partitions: NDArray[Any]) -> None:
-        squares = weights**2
-        terms = (None, weights, weights * recalls, squares, squares * recalls, squares * recalls**2)
-        size = self._sums.shape[1]
-        self._sums = self._sums + [np.bincount(partitions, term, size) for term in terms]
+        powers, squares = np.log2(weights.clip(min=1)).astype(int), weights**2
+        terms = np.ones_like(weights), weights, weights * recalls
+        terms += squares, squares * recalls, squares * recalls**2  # type: ignore[assignment]
+        for power in np.unique(powers).tolist():
+            own = [np.bincount(partitions, t * (powers == power), self._partitions) for t in terms]
+            self._sums[power] = self._sums.get(power, 0) + np.array(own)
 
     def summary(self) -> dict[str, Any]:
-        sums = self._sums
+        sums = self._capped_sums()
         means, errors = zip(*map(_mean_and_error, sums.T), strict=True)
         mean, error = _mean_and_error(sums.sum(axis=1))
         return {
@@ -39,6 +48,17 @@ class WeightedMeans:
             "recall_by_partition": list(means),
             "recall_error_by_partition": list(errors),
         }
+
+    def _capped_sums(self) -> NDArray[np.float64]:
+        by_power, sums = self._sums.copy(), np.zeros((6, self._partitions))
+        for cap in range(max(by_power, default=0), -1, -1):
+            sums[:] = 0
+            for power, each in by_power.items():
+                sums += each * 0.5 ** (max(power - cap, 0) * _DEGREES)
+            count, weight, _, squares, _, _ = sums.sum(axis=1)
+            if weight**2 >= squares * min(_STEADY, count / 4):
+                break
+        return sums
 
 
 def _mean_and_error(sums: NDArray[np.float64]) -> tuple[float | None, float | None]:
@@ -80,6 +100,6 @@ class Evidence:
         short = [
             float(group.mean())
             for group, errors in groups
-            if len(group) >= _FEWEST and upper_bound(group, k, errors) < target
+            if len(group) >= _FEWEST and falls_short(group, k, target, errors)
         ]
         return (min(short), steps_between(min(short), target)) if short else (1.0, 0)

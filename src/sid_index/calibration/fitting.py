@@ -19,8 +19,10 @@ from sid_index.search.walk import HARDNESS, RADIUS_RATIO
 
 UNUSUAL_ERRORS = 1.0, 2.0  # the margin for each kind of stand-in, and for all, in standard errors
 
+_CAREFUL_ERRORS = 2.0, 2.0  # real queries can be harder than any kind of stand-in
 _FAR_ERRORS = 0.0, 1.5  # smaller, since a floor on the ratio adds to them
 _CODE_SHARES = (0.12, 0.02, 0)  # of the misses that a recall allows, the part left to the codes
+_BUDGET_SHARE, _BUDGET_ROOM = 0.25, 1.6  # the part left to the budget, and a factor on that
 _FEWEST_MISSES = 30  # from which one group's ratio is told apart from another's
 _LEAST_RATIO = np.float32(0.05)  # for rows that turn up before a walk has settled
 _ROUNDING = 1 + 1e-5
@@ -48,7 +50,9 @@ class Cell(NamedTuple):
 
 
 class _Fit(NamedTuple):
-    needs: Floats  # (m, k) in units of the shape that was given; inf beyond the margin
+    needs: (
+        Floats  # (m, k) in units of the shape that was given; inf beyond the margin or the budget
+    )
     level: float  # the factor on that shape which keeps the recall
     margin: float
 
@@ -61,15 +65,25 @@ class _Pool:
         self.ratios = np.maximum(trace.ratios[members, cell, :k], _LEAST_RATIO)
         self._margins = trace.margins[members, cell, :k]
         self._sorted_margins = np.sort(self._margins, axis=None)
-        self._sorted_work = np.sort(trace.work[members, :k], axis=None)
+        self._work = trace.work[members, :k]
+        self._sorted_work = np.sort(self._work, axis=None)
 
     def fitted(
-        self, recall: float, shape: Any, bound: Any, shares: tuple[float, ...] = _CODE_SHARES
+        self,
+        recall: float,
+        shape: Any,
+        bound: Any,
+        budget: float = np.inf,
+        shares: tuple[float, ...] = _CODE_SHARES,
     ) -> _Fit | None:
         """Under the least margin that will do."""
         for share in shares if len(self.members) else ():
             margin = max(_upper(self._sorted_margins, share * (1 - recall)), 0) * _ROUNDING
-            needs = np.where(self._margins <= margin, self.ratios / shape, np.float32(np.inf))
+            needs = np.where(
+                (self._margins <= margin) & (self._work <= budget),
+                self.ratios / shape,
+                np.float32(np.inf),
+            )
             if (level := least_effort(needs, recall, bound)) is not None:
                 return _Fit(needs, level * _ROUNDING, margin)
         return None
@@ -99,6 +113,10 @@ class Needs:
         self._usual = list(self._pools(usual & (kinds == STORED)))
         self._far = list(self._pools(far & ~usual & (kinds != MIXED)))
         self._others: dict[bytes, _Pool] = {}
+        self._by_kind = [
+            [self._pool(np.flatnonzero(inside & (kinds == each))) for each in np.unique(kinds)]
+            for inside in (usual, far)
+        ]
         stored = self._pool(np.flatnonzero(kinds == STORED))
         classes = self._classes[stored.members]
         by_class = (stored.ratios[classes == each] for each in range(len(cuts.classes) + 1))
@@ -107,16 +125,29 @@ class Needs:
             for each in by_class
         ]
 
+    def budgets(self, recall: float) -> tuple[float, float]:
+        """The estimates after which a walk stops whatever its ratio: in usual and in far bands.
+
+        Where distances are flat, a ratio alone would go on long after every neighbour has come.
+        """
+        found = 1 - _BUDGET_SHARE * (1 - recall)
+        usual, far = (max(pool.work(found) for pool in pools) for pools in self._by_kind)
+        far = max(far, usual, *(pool.work(found) for _, pool in self._far))
+        return _BUDGET_ROOM * usual, _BUDGET_ROOM * far
+
     def trusting_effort(self, recall: float) -> Cell:
         """It holds for stored points in every partition, and for each far kind in each far band."""
         bands, classes = len(self._cuts.bands) + 1, len(self._by_class)
         ratios = np.zeros((bands, classes), np.float32)
         cell = Cell(ratios, np.zeros(bands, np.float32), np.full(bands, np.inf, np.float32))
-        self._fit_usual(cell, recall)
+        usual, far = self.budgets(recall)
+        self._fit_usual(cell, recall, usual)
         # Noise flattens distances, so noisy stand-ins need low ratios. Other far queries do not.
         floor = ratios[: self._cuts.usual].max(axis=0)
         for served, pool in self._far:
-            if fit := pool.fitted(recall, np.float32(1), self._bound_by_kind(pool, _FAR_ERRORS)):
+            if fit := pool.fitted(
+                recall, np.float32(1), self._bound_by_kind(pool, _FAR_ERRORS), far
+            ):
                 ratios[served], cell.margins[served] = np.maximum(floor, fit.level), fit.margin
                 cell.work[served] = pool.work((fit.needs <= fit.level).mean())
         return cell
@@ -129,12 +160,13 @@ class Needs:
             np.isfinite(trusting.work),
         )
         is_usual, level = np.arange(len(vouched)) < self._cuts.usual, 0.0
-        for served in (vouched & is_usual, vouched & ~is_usual):
+        groups = vouched & is_usual, vouched & ~is_usual
+        for served, budget in zip(groups, self.budgets(recall), strict=True):
             pool = self._others_in(served)
             if len(pool.members) >= FEWEST_IN_GROUP:
                 own = shape[self._bands[pool.members], self._classes[pool.members], None]
-                bound = self._bound_by_kind(pool, UNUSUAL_ERRORS)
-                if (fit := pool.fitted(recall, own, bound, _CODE_SHARES[1:])) is None:
+                bound = self._bound_by_kind(pool, _CAREFUL_ERRORS)
+                if (fit := pool.fitted(recall, own, bound, budget, _CODE_SHARES[1:])) is None:
                     cell.work[served] = np.inf
                     continue
                 level, work = max(level, fit.level), pool.work((fit.needs <= fit.level).mean())
@@ -144,12 +176,12 @@ class Needs:
             cell.ratios[served] = np.maximum(cell.ratios[served], shape[served] * level)
         return cell
 
-    def _fit_usual(self, cell: Cell, recall: float) -> None:
+    def _fit_usual(self, cell: Cell, recall: float, budget: float) -> None:
         """A ratio for each class, times one for each band, times the least that partitions need."""
         shape, fits = self._class_shape(recall), []
         for (served, pool), missed in zip(self._usual, self._band_misses(recall), strict=True):
             own = shape[self._classes[pool.members], None]
-            if fit := pool.fitted(1 - missed, own, _mean):
+            if fit := pool.fitted(1 - missed, own, _mean, budget):
                 fits.append((served, pool, fit))
         if not fits:
             return

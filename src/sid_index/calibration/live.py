@@ -85,6 +85,7 @@ class LiveCheck:
     def _reset_threads(self) -> None:
         self._lock, self._wake = threading.Lock(), threading.Event()
         self._waiting: dict[ExactSearch, list[_Sample]] = {}
+        self._jobs: deque[Callable[[], None]] = deque()
         self._worker: threading.Thread | None = None
 
     def submit(
@@ -132,11 +133,27 @@ class LiveCheck:
         with self._lock:
             self.levels = change(self.levels)
 
+    def in_background(self, job: Callable[[], None]) -> None:
+        """Run a job soon, as a check is run."""
+        with self._lock:
+            self._jobs.append(job)
+            self._wake.set()
+            self._call_worker()
+
+    @property
+    def has_jobs(self) -> bool:
+        return bool(self._jobs)
+
     def finish(self) -> None:
         """Make the checks that are waiting, in this thread."""
-        with _checking, using_threads(1):
-            while samples := self._take():
-                self._check(*samples)
+        while True:
+            with _checking, using_threads(1):  # a fork waits for one of them only
+                if self._jobs:
+                    self._jobs.popleft()()
+                elif samples := self._take():
+                    self._check(*samples)
+                else:
+                    return
 
     def hurry(self) -> None:
         """Wait for no more queries, so that the states of those that wait are let go."""
@@ -185,7 +202,7 @@ class LiveCheck:
             except Exception:
                 _log.exception("A check of recall failed. Searches are not affected.")
             with self._lock:
-                if not self._waiting:
+                if not self._waiting and not self._jobs:
                     self._worker = None
                     return
 
@@ -245,6 +262,7 @@ def _stop_checks() -> None:
     for check in list(_checks):
         with check._lock:
             check._waiting.clear()
+            check._jobs.clear()
     with _checking:
         pass
 

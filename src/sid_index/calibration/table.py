@@ -22,6 +22,7 @@ class Table:
     class_cuts: Floats  # the hardness at which each later class starts
     band_cuts: Floats  # the log radius ratio at which each later band starts
     usual_bands: int  # the first so many are those of stored points
+    budgets: Floats  # (ks, recalls, 2) the most estimates of a usual walk, and of an unusual one
     ratios: Floats  # (2, ks, recalls, bands, classes): the careful efforts, then the trusting
     margins: Floats  # (2, ks, recalls, bands)
     work: Floats  # the same shape; inf where no walk keeps the recall
@@ -54,7 +55,12 @@ class Table:
         ratios, margins, work = map(np.array, zip(*tiers, strict=True))
         typical = statistics.median(vouched[: self.usual_bands].tolist())
         cuts = self.class_cuts, self.band_cuts
-        return Effort(ratios, work, margins[:: len(depths)], typical, *cuts, np.array(depths))
+        columns = np.searchsorted(self.recalls, np.subtract(recalls, 1e-9))
+        most = self.budgets[below : above + 1, columns.clip(max=len(self.recalls) - 1), [0, 1]]
+        budgets = most.max(axis=0).repeat([self.usual_bands, len(first.work) - self.usual_bands])
+        return Effort(
+            ratios, work, margins[:: len(depths)], typical, *cuts, np.array(depths), budgets
+        )
 
     def _beyond_region(self, k: int, cells: dict[int, Cell], deeper: range) -> list[Cell]:
         """The tiers for filters whose rows may all lie among a walk's last ranks."""

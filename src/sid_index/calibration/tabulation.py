@@ -59,6 +59,7 @@ def calibrate(
     cuts, ks_fitted = None, []
     cells: list[list[Cell]] = []
     careful: list[list[Cell]] = []
+    budgets = []
     with stage("Calibrating", len(_TIERS)) as advance:
         for stored_count, unusual_count, all_ks in _TIERS:
             ks = tuple(k for k in all_ks if k == 1 or k * _NODES_PER_K <= len(nodes))
@@ -75,6 +76,7 @@ def calibrate(
             for each in needs:
                 cells.append([each.trusting_effort(recall) for recall in recalls])
                 careful.append(list(map(each.careful_effort, recalls, cells[-1])))
+                budgets.append(list(map(each.budgets, recalls)))
             ks_fitted += ks
             advance(1)
     assert cuts is not None
@@ -82,7 +84,15 @@ def calibrate(
     parts = (
         np.array([[[cell[at] for cell in row] for row in rows] for rows in both]) for at in range(3)
     )
-    return Table(np.array(ks_fitted), recalls, cuts.classes, cuts.bands, cuts.usual, *parts)
+    return Table(
+        np.array(ks_fitted),
+        recalls,
+        cuts.classes,
+        cuts.bands,
+        cuts.usual,
+        np.array(budgets, np.float32),
+        *parts,
+    )
 
 
 def _cuts_for(trace: Trace, kinds: NDArray[Any], classes: int) -> Cuts:

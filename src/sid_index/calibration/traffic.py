@@ -2,13 +2,14 @@
 
 Some queries need a far deeper walk than stored points do, though nothing in one of them shows it:
 a word with several senses, or the mean of two vectors. So searches start at a careful effort,
-which holds for those too. During this probation each query is also searched at the trusting effort.
-If that finds nearly the same, the traffic is trusted, until the mean of its signals moves.
+which holds for those too. During this probation each query is also searched at the trusting effort,
+and very deeply. If the two find nearly the same, the traffic is trusted, until its signals move.
 """
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -26,8 +27,8 @@ Comparison = Callable[[Floats], tuple[NDArray[Any], Floats]]
 LOOK_EVERY = 32  # queries
 FEWEST_TO_JUDGE = 128
 
-_MOST_ADDED = 0.8  # of the allowed misses; the rest is for those of the careful effort itself
-_FIRST_VERDICT, _LAST_VERDICT, _MOST_ERRORS = 256, 1024, 2.4
+_MOST_ADDED = 0.85  # of the allowed misses; the rest is for those of the deep walk itself
+_BLOCK, _LAST_VERDICT, _MOST_ERRORS = 256, 1024, 2.4
 _GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread evenly, with no period
 _WINDOWS, _ERRORS = (32, 128, 1024), 4.2  # each running mean is as steady as that of so many
 _BRIEF, _WIDENING, _WIDEST = 8192, 1.5, 8.0
@@ -50,7 +51,8 @@ class TrafficWatch:
     def __init__(self, check: LiveCheck) -> None:
         self._check = check
         self._compared: list[tuple[NDArray[Any], Floats]] = []
-        self._compared_count = self._followed = 0
+        self._gathered: list[Floats] = []
+        self._gathered_count = self._sent = self._followed = self._round = 0
         self._means: list[list[float]] = []
         self._known: Traffic | None = None
         self._slack = 1.0
@@ -89,26 +91,45 @@ class TrafficWatch:
         return moved
 
     def _judge(self, queries: Floats, compare: Comparison) -> None:
-        """Compare queries from all over a batch, until there is a verdict or none is left."""
-        order = np.argsort(np.arange(len(queries)) * _GOLDEN % 1)
-        while len(order) and self._check.levels.traffic is None:
-            count = _FIRST_VERDICT - self._compared_count % _FIRST_VERDICT
-            self._compared.append(compare(queries[order[:count]]))
-            self._compared_count += len(order[:count])
-            if len(order) >= count:
-                self._try_verdict()
-            order = order[count:]
+        """A large batch is judged now, on queries from all over it. Others are gathered first."""
+        if len(queries) >= _BLOCK:
+            order = np.argsort(np.arange(len(queries)) * _GOLDEN % 1)
+            for start in range(0, len(order), _BLOCK):
+                self._take_in(compare, queries[order[start : start + _BLOCK]])
+                if self._check.levels.traffic is not None:
+                    break
+        elif self._sent < _LAST_VERDICT or not self._check.has_jobs:
+            self._gathered.append(queries.copy())
+            self._gathered_count += len(queries)
+            if self._gathered_count >= _BLOCK:
+                gathered, self._gathered, self._gathered_count = self._gathered, [], 0
+                block = np.concatenate([queries[:0], *gathered])
+                self._sent += len(block)
+                self._check.in_background(partial(self._take_in_late, self._round, compare, block))
 
-    def _try_verdict(self) -> None:
-        if not (compared := self._compared.copy()):
+    def _take_in_late(self, probation: int, compare: Comparison, queries: Floats) -> None:
+        if probation == self._round:
+            self._take_in(compare, queries)
+
+    def _take_in(self, compare: Comparison, queries: Floats) -> None:
+        if self._check.levels.traffic is not None or len(queries) == 0:
             return
+        probation, outcome = self._round, compare(queries)
+        if probation != self._round:  # another thread has given the verdict meanwhile
+            return
+        self._compared = compared = [*self._compared, outcome]
         added, signals = map(np.concatenate, zip(*compared, strict=True))
         # Early verdicts must be clear. Once many are in, the mean decides.
         errors = _MOST_ERRORS * max(1 - len(added) / _LAST_VERDICT, 0)
-        if (traffic := traffic_of(added, signals, errors)) is not None:
-            self._compared, self._compared_count = [], 0
+        if len(added) >= _BLOCK and (traffic := traffic_of(added, signals, errors)) is not None:
             verdict = replace(traffic, slack=self._slack if traffic.trusted else 1.0)
             self._check.revise(lambda levels: _with_verdict(levels, verdict))
+            self.forget()
+
+    def forget(self) -> None:
+        """Drop the present probation's queries and outcomes."""
+        self._round, self._compared, self._gathered = self._round + 1, [], []
+        self._gathered_count = self._sent = 0
 
 
 def _with_verdict(levels: Levels, traffic: Traffic) -> Levels:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.calibration.bounds import FEWEST_IN_GROUP, lowest_bound, merged, upper_bound
+from sid_index.calibration.bounds import FEWEST_IN_GROUP, falls_short, lowest_bound, merged
 from sid_index.calibration.levels import MOST, Levels, Request, recall_at, steps_between
 
 # From k, and the recalls to ask the table for (for usual and for unusual queries), to the recall
@@ -56,7 +56,7 @@ def _raised(trial: Trial, k: int, recall: float, partitions: NDArray[Any]) -> tu
 def _steps(recalls: NDArray[Any], partitions: NDArray[Any], k: int, recall: float) -> int:
     """A mean must pass the target by a standard error. A small group must only not refute it."""
     groups = [recalls[partitions == each] for each in np.unique(partitions)]
-    lowest = min((each.mean() for each in groups if upper_bound(each, k, 2) < recall), default=1)
+    lowest = min((each.mean() for each in groups if falls_short(each, k, recall, 2)), default=1)
     if len(recalls) >= FEWEST_IN_GROUP:
         lowest = min(lowest, recalls.mean() - recalls.std() / np.sqrt(len(recalls)))
     return steps_between(float(lowest), recall) - 1 if lowest < recall else 0

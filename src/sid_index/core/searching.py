@@ -14,11 +14,12 @@ from sid_index.calibration.levels import Levels, Request, Traffic
 from sid_index.calibration.live import LiveCheck
 from sid_index.calibration.sampling import Sample
 from sid_index.calibration.shares import assign
-from sid_index.calibration.traffic import FEWEST_TO_JUDGE, LOOK_EVERY, TrafficWatch, traffic_of
+from sid_index.calibration.traffic import FEWEST_TO_JUDGE, LOOK_EVERY, TrafficWatch
 from sid_index.calibration.tuning import DEEPEST_CUT, KS, MOST_QUERIES, tuned_levels
 from sid_index.checks import check_finite
 from sid_index.core.explanation import Explanation
 from sid_index.core.planning import EXACT, Plan, live_scope, unusual_in
+from sid_index.core.probation import MOST_COMPARED, compare_efforts, traffic_like
 from sid_index.core.state import Settings, State
 from sid_index.search.panels import are_finite
 from sid_index.search.scan import Found, Scanner
@@ -37,7 +38,6 @@ from sid_index.search.walk import (
 _INT64, _FLOAT32 = np.dtype(np.int64), np.dtype(np.float32)
 _MOST_PLANS = 256
 _OFTEN = 1000  # queries for each scan, below which scans repay the memory of lasting codes
-_COMPARED_K, _MOST_COMPARED_RECALL, _MOST_COMPARED = 10, 0.99, 2000
 _DEEPEST_CAREFUL_CUT = -12
 _AUDITED = 1000  # stored points that stand in for queries
 
@@ -73,6 +73,7 @@ class Searcher:
         self.check = LiveCheck(settings.partitions, settings.adapt, levels)
         self.scans = self._scans_before = 0  # queries that were answered by a scan
         self._sample: Floats | None = None
+        self._trusted: Traffic | None = None
         self._watch = TrafficWatch(self.check) if settings.adapt else None
         self.extras = summing_signals()
         self._next_look = LOOK_EVERY
@@ -91,7 +92,7 @@ class Searcher:
                     self.look()
                 return labels, costs
         elif levels is not check.levels:
-            state.plans.pop((k, recall), None)
+            self._prepare(state, k, recall)
         rows, costs, _, _ = self.search(state, queries, k, recall)
         if count and costs.item(-1) == np.inf:  # all queries run short together
             labels = np.full(rows.shape, -1)
@@ -109,7 +110,11 @@ class Searcher:
 
     def _prepare(self, state: State, k: int, recall: float | None) -> tuple[Any, ...]:
         """The kernel's first arguments, if the plan walks, and the structs that they point to."""
-        levels, plan = self.check.levels, self.plan(state, k, recall)
+        levels = self.check.levels
+        if levels.trusts and levels.traffic is not self._trusted:
+            self._trusted, self._scans_before = levels.traffic, self.scans
+            vars(state).pop("_scanner", None)  # scans will be rare now, so their codes can go
+        plan = self.plan(state, k, recall)
         prepared: tuple[Any, ...] = levels, None, None
         if plan.walks and plan.rule is not None and not self.on_probation:
             structs = plan.rule, live_scope(state, labelled=True), self.extras
@@ -148,15 +153,10 @@ class Searcher:
             walked = plan.run(queries)
             if plan.walks:
                 return walked, walked.notes[:, SIGNALS]
-            some = queries[:: len(queries) // _MOST_COMPARED + 1].copy()  # a scan gives no signals
+            some = queries[:: len(queries) // MOST_COMPARED + 1].copy()  # a scan gives no signals
             return walked, self.plan(state, k, recall, trusted=True).run(some).notes[:, SIGNALS]
 
-        on_probation = self.check.levels.traffic is None
-        walked = self._watch.answer(queries, search, partial(self._compare, state, k))
-        if on_probation and self.check.levels.trusts:
-            self._scans_before = self.scans  # scans will be rare, so their codes can go
-            vars(state).pop("_scanner", None)
-        return walked
+        return self._watch.answer(queries, search, partial(compare_efforts, state, k))
 
     @property
     def on_probation(self) -> bool:
@@ -175,20 +175,7 @@ class Searcher:
             walked = run()
             return walked, walked.notes[walked.notes[:, MIXED] > 0, SIGNALS]
 
-        return self._watch.answer(queries, search, partial(self._compare, state, k))
-
-    def _compare(self, state: State, k: int, queries: Floats) -> tuple[NDArray[Any], Floats]:
-        """See `traffic.Comparison`. Later searches may have another k, so a typical one is added."""
-        assert state.table is not None
-        recall, added = min(state.settings.recall, _MOST_COMPARED_RECALL), []
-        for each in dict.fromkeys((_COMPARED_K, k)):
-            depth = min(each, int(state.table.ks[-1]), state.live_count)
-            careful, trusting = (
-                Plan(state, depth, (recall, recall), trusted=trusted).run(queries)
-                for trusted in (False, True)
-            )
-            added.append((1 - recalls_of(trusting.costs, careful.costs)) / (1 - recall))
-        return np.stack([added[0], added[-1]], axis=1), trusting.notes[:, SIGNALS]
+        return self._watch.answer(queries, search, partial(compare_efforts, state, k))
 
     def would_trust(self, state: State, queries: Floats | None) -> bool:
         """Whether a stream of such queries comes to be trusted. None stands for stored points."""
@@ -196,12 +183,7 @@ class Searcher:
             return self.check.levels.trusts
         if queries is None or len(queries) < FEWEST_TO_JUDGE:
             return queries is None or self.check.levels.trusts
-        return self._traffic_of(state, queries).trusted
-
-    def _traffic_of(self, state: State, queries: Floats) -> Traffic:
-        traffic = traffic_of(*self._compare(state, _COMPARED_K, queries[:_MOST_COMPARED]), errors=0)
-        assert traffic is not None
-        return traffic
+        return traffic_like(state, queries).trusted
 
     def plan(
         self,
@@ -234,7 +216,7 @@ class Searcher:
         if (sample := self._sample) is None or state.table is None:
             return None
         exact, partitions = Exact(state)(sample, KS[-1])
-        traffic = self._traffic_of(state, sample) if len(sample) >= FEWEST_TO_JUDGE else None
+        traffic = traffic_like(state, sample) if len(sample) >= FEWEST_TO_JUDGE else None
         trusted = traffic is not None and traffic.trusted
 
         def trial(k: int, recalls: tuple[float, float]) -> tuple[NDArray[Any], Mask]:
@@ -257,6 +239,8 @@ class Searcher:
             return learnt if self._watch is None else replace(learnt, traffic=None)
 
         self.check.revise(carried)
+        if self._watch is not None:
+            self._watch.forget()
 
     def stats(self) -> dict[str, Any]:
         return self.check.stats() | {"scans": self.scans}

@@ -35,6 +35,7 @@ class Effort:
     class_cuts: Floats = field(default_factory=_no_cuts)  # where each later class starts
     band_cuts: Floats = field(default_factory=_no_cuts)
     depths: NDArray[Any] = field(default_factory=lambda: np.array([ANY_DEPTH]))  # of each tier
+    budgets: Floats | None = None  # (bands,) the most estimates, in the first tier
 
     @classmethod
     def fixed(cls, ratio: float, margin: float = 0.0, work: float = 0.0) -> Self:

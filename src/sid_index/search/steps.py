@@ -79,6 +79,7 @@ _LANE = StructType(
     band=INT,
     kind=INT,
     reason=INT,
+    budget=INT,
     query=INT,
     phase=INT,
     expanding=INT,

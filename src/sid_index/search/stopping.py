@@ -7,7 +7,7 @@ the local dimension. So a budget on that count is a limit on r / r_k.
 import numpy as np
 
 from sid_index.kernels.compiler import inline
-from sid_index.kernels.memory import FLOAT, FLOATS, INT, INT32S, Pointer
+from sid_index.kernels.memory import FLOAT, FLOATS, INT, INT32S, INT64S, Pointer
 from sid_index.kernels.structs import Record, Struct, StructType
 from sid_index.search.effort import Effort
 from sid_index.search.estimates import MOST
@@ -29,6 +29,7 @@ GO_ON = -1
 NO_LIMIT = 1 << 60
 
 _LEAST_BITS, _MOST_BITS, _SLOTS_PER_ESTIMATE = 12, 18, 6  # of the table of visits
+_ESTIMATES_PER_STEP = 6  # hardly any walk makes fewer
 _SHALLOW = np.float32(1.5)  # depths up to this many times k need no deeper tier
 _FORESIGHT = 4  # rows of the pool that show how many pass, for each one expanded
 _DEEPER = np.float32(1.5)  # a walk misses mostly among its last ranks, so a tier must reach further
@@ -56,6 +57,7 @@ _RULE = StructType(
     most_seen_bits=INT,
     from_own_row=INT,
     budget=INT,
+    budgets=INT64S,
 )
 rule_at = _RULE.view
 
@@ -67,6 +69,7 @@ def stop_rule(k: int, effort: Effort, from_own_row: bool = False, budget: int = 
     by_series = ratios.reshape(-1, len(effort.depths), *ratios.shape[1:])
     margins = effort.margins.reshape(len(by_series), -1)
     most_work = max(float(effort.work[vouched].max(initial=0)), effort.typical_work)
+    budgets = np.full(ratios.shape[1], np.inf) if effort.budgets is None else effort.budgets
     return _RULE(
         k=k,
         beam=beam,
@@ -89,6 +92,7 @@ def stop_rule(k: int, effort: Effort, from_own_row: bool = False, budget: int = 
         most_seen_bits=_bits_for(max(most_work, 30 * k)),
         from_own_row=from_own_row,
         budget=budget,
+        budgets=np.minimum(budgets, budget).astype(np.int64),
     )
 
 
@@ -106,7 +110,7 @@ def _bits_for(work: float) -> int:
 def start_widely(rule: Record, lane: Record) -> None:
     """Until a walk has settled, it keeps all that any ratio could need."""
     lane.ratio = lane.kept_ratio = rule.widest_ratio
-    lane.margin = rule.widest_margin
+    lane.margin, lane.budget = rule.widest_margin, rule.budget
 
 
 @inline
@@ -119,10 +123,15 @@ def reason_to_stop(rule: Record, lane: Record, scope: Record, affordable: int) -
     if settled:
         anchor = min(anchor, max(lane.ceiling, estimate_of(pool[0])))
     lane.reach = min(max(anchor * lane.kept_ratio, anchor + lane.margin * np.sqrt(anchor)), MOST)
+    if lane.size * _ESTIMATES_PER_STEP > lane.budget:  # no more rows can be expanded
+        last = estimate_of(pool[max(lane.budget // _ESTIMATES_PER_STEP, place)])
+        lane.reach = min(lane.reach, max(last, anchor + lane.margin * np.sqrt(anchor)))
     lane.size = trim(pool, lane.size, lane.reach)
     frontier = estimate_of(pool[min(lane.cursor, lane.size)])
     passed = frontier > MOST or (settled and frontier > anchor * lane.ratio)
-    if passed and settled and lane.filtered:  # only now is the depth known
+    if (
+        (passed or lane.work > lane.budget) and settled and lane.filtered
+    ):  # only now is the depth known
         if not _choose_ratio(rule, lane, rule.beam, affordable):
             return GAVE_UP
         passed = frontier > MOST or frontier > anchor * lane.ratio
@@ -131,7 +140,7 @@ def reason_to_stop(rule: Record, lane: Record, scope: Record, affordable: int) -
         return RATIO if settled and anchor < MOST else EXHAUSTED if rule.bands == 1 else GAVE_UP
     if is_full(lane) or lane.work > 2 * affordable:  # by now, little of it should be left
         return GAVE_UP
-    return BUDGET if lane.work > rule.budget else GO_ON
+    return BUDGET if lane.work > lane.budget else GO_ON
 
 
 @inline
@@ -190,6 +199,7 @@ def _choose_ratio(rule: Record, lane: Record, count: int, affordable: int) -> bo
     if tier == rule.tiers or not rule.work[cell] <= affordable + lane.work:
         return False
     lane.ratio = stretch * rule.ratios[cell * rule.classes + lane.kind]
+    lane.budget = rule.budget if tier else rule.budgets[lane.band]
     bits = lane.seen_bits
     while bits < rule.most_seen_bits and rule.work[cell] * _SLOTS_PER_ESTIMATE > 2 << bits:
         bits += 1

@@ -18,6 +18,7 @@ declare(
     class_cuts="class_cuts",
     band_cuts="band_cuts",
     usual_bands="usual_bands",
+    budgets="budgets",
     ratios="ratios",
     margins="margins",
     work="work",
@@ -28,5 +29,6 @@ def check_table(table: Table) -> None:
     cells = 2, table.ks.size, table.recalls.size, table.band_cuts.size + 1
     check_shapes((*cells, table.class_cuts.size + 1), ratios=table.ratios)
     check_shapes(cells, margins=table.margins, work=table.work)
+    check_shapes((*cells[1:3], 2), budgets=table.budgets)
     require(0 < table.usual_bands <= table.band_cuts.size, "its table has no usual queries")
     require((table.work >= 0).all(), "its table expects negative work")
