@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from sid_index.hosts.graphs import Graph
+from sid_index.hosts.graphs import HostGraph
 from sid_index.hosts.reading import read_host, write_host
 
 ROWS, QUERIES, MORE = points(3000), points(300, seed=1), points(200, seed=2)
@@ -101,7 +101,7 @@ def test_packing_a_graph_loses_nothing(count, width, seed):
         return links
 
     levels = random.integers(3, size=count)
-    graph = Graph(levels, lists(count, 2 * width), lists(levels.sum(), width), count - 1)
-    again = Graph.unpacked(graph.packed(), 2 * width, width)
+    graph = HostGraph(levels, lists(count, 2 * width), lists(levels.sum(), width), count - 1)
+    again = HostGraph.unpacked(graph.packed(), 2 * width, width)
     for name in ("levels", "base", "upper", "entry"):
         assert_array_equal(getattr(again, name), getattr(graph, name))

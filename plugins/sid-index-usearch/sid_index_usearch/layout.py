@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from sid_index.hosts.adapter import require
 from sid_index.hosts.contents import Labels
-from sid_index.hosts.graphs import MAX_LEVEL, Graph, counted, padded, upper_lists
+from sid_index.hosts.graphs import MAX_LEVEL, HostGraph, counted, padded, upper_lists
 from sid_index.hosts.mapped import MappedFile
 
 Bytes = NDArray[np.uint8]
@@ -32,7 +32,7 @@ _KEY_AND_SLOT_TYPES = (14, 15)  # uint64 and uint32
 class Stored:
     matrix: Bytes  # (n, bytes in a vector)
     keys: Labels
-    graph: Graph
+    graph: HostGraph
     metric: int  # a MetricKind
     scalar: int  # a ScalarKind
     dim: int
@@ -62,7 +62,7 @@ def parse(file: MappedFile) -> Stored:
     require(len(tape) == ends, "its nodes do not fill the rest of the file")
     keys, _, base, upper = (_gathered(tape, *field) for field in fields)
     lists = (padded(each.view(np.int32)) for each in (base, upper))
-    graph = Graph(levels, *lists, entry if count else -1)
+    graph = HostGraph(levels, *lists, entry if count else -1)
     graph.check()
     keys = keys.view(np.int64).ravel()
     return Stored(matrix.reshape(count, size), keys, graph, metric, scalar, dim, multi)

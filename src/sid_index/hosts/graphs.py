@@ -15,7 +15,7 @@ MAX_LEVEL = 255
 
 
 @dataclass(frozen=True, eq=False)
-class Graph:
+class HostGraph:
     """Lists of links, each padded at its end with -1."""
 
     levels: NDArray[np.integer[Any]]  # (n,): the top level of each row, from 0
@@ -70,16 +70,16 @@ class Graph:
         return cls(arrays["levels"].astype(np.int32), base, upper, int(arrays["entry"][0]))
 
 
-def graph_in(blueprint: Blueprint) -> Graph | None:
+def graph_in(blueprint: Blueprint) -> HostGraph | None:
     """The host's own graph, if it has one, with lists just wide enough."""
     if "levels" not in (packed := blueprint.graph):
         return None
     widths = (int(packed[f"{name}_counts"].max(initial=1)) for name in ("base", "upper"))
-    return Graph.unpacked(packed, *widths)
+    return HostGraph.unpacked(packed, *widths)
 
 
 def upper_lists(levels: NDArray[Any]) -> tuple[Rows, Rows]:
-    """The row and the level that each list of `Graph.upper` belongs to."""
+    """The row and the level that each list of `HostGraph.upper` belongs to."""
     raised = np.flatnonzero(levels)
     owner = np.repeat(raised, levels[raised])
     return owner, np.arange(len(owner)) - np.searchsorted(owner, owner) + 1

@@ -7,7 +7,7 @@ from sid_index.hosts.adding import EF_CONSTRUCTION
 from sid_index.hosts.contents import Contents, Links
 from sid_index.hosts.faiss_host.forks import fork_safe
 from sid_index.hosts.faiss_host.hnsw import read_graph
-from sid_index.hosts.graphs import MAX_LEVEL, Graph, upper_lists
+from sid_index.hosts.graphs import MAX_LEVEL, HostGraph, upper_lists
 from sid_index.hosts.mapped import keep
 from sid_index.search.vectors import Floats
 
@@ -21,14 +21,14 @@ def graph_for(
     effort: int,
     top_level: int = MAX_LEVEL,
     may_build: bool = False,
-) -> Graph | None:
+) -> HostGraph | None:
     """The host's own graph, or one over `contents.links`. None leaves it to the host's `add`.
 
     `effort` is the host's efConstruction, and `top_level` the highest level that it allows. With
     `may_build`, rows without links get a new graph here.
     """
     if contents.blueprint.graph:
-        return Graph.unpacked(contents.blueprint.graph, base_width, upper_width)
+        return HostGraph.unpacked(contents.blueprint.graph, base_width, upper_width)
     count = len(contents.labels)
     if count == 0 or (contents.links is None and not may_build):
         return None
@@ -41,18 +41,18 @@ def graph_for(
     levels[raised] = above.levels + 1
     upper = _all_lists(above)
     upper[upper >= 0] = raised[upper[upper >= 0]]
-    return Graph(levels, base, upper, int(raised[above.entry]))
+    return HostGraph(levels, base, upper, int(raised[above.entry]))
 
 
-def one_level_graph_for(contents: Contents, width: int) -> Graph:
+def one_level_graph_for(contents: Contents, width: int) -> HostGraph:
     """The host's own graph, or `contents.links`, or new links. The entry is a central row."""
     if contents.blueprint.graph:
-        return Graph.unpacked(contents.blueprint.graph, width, 1)
+        return HostGraph.unpacked(contents.blueprint.graph, width, 1)
     vectors = contents.vectors
     step = -(-len(vectors) // _ENTRY_CANDIDATES)
     sample = vectors.take(slice(None, None, step))
     entry = step * int(np.linalg.norm(sample - sample.mean(axis=0), axis=1).argmin())
-    return Graph.of_one_level(_base_links(contents, width, EF_CONSTRUCTION), entry)
+    return HostGraph.of_one_level(_base_links(contents, width, EF_CONSTRUCTION), entry)
 
 
 def _base_links(contents: Contents, width: int, effort: int) -> Links:
@@ -66,7 +66,7 @@ def _base_links(contents: Contents, width: int, effort: int) -> Links:
 
 
 @fork_safe
-def _graph_over(rows: Floats, metric: str, width: int, effort: int, level_count: int) -> Graph:
+def _graph_over(rows: Floats, metric: str, width: int, effort: int, level_count: int) -> HostGraph:
     """An HNSW graph whose level 0 is as narrow as the rest, so that it can serve as level 1."""
     kind = faiss.METRIC_L2 if metric == "l2" else faiss.METRIC_INNER_PRODUCT
     index = faiss.IndexHNSWFlat(rows.shape[1], max(2, width), kind)
@@ -77,7 +77,7 @@ def _graph_over(rows: Floats, metric: str, width: int, effort: int, level_count:
     return read_graph(index.hnsw, len(rows), keep)
 
 
-def _all_lists(graph: Graph) -> Links:
+def _all_lists(graph: HostGraph) -> Links:
     """The lists of every level, row by row."""
     owner, _ = upper_lists(graph.levels)
     return np.insert(graph.base, owner + 1, graph.upper, axis=0)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from sid_index.hosts.adapter import Searcher, SearchingAdapter
 from sid_index.hosts.contents import Blueprint, Contents, Links
 from sid_index.hosts.faiss_host.forks import one_thread
-from sid_index.hosts.graphs import Graph, graph_in, upper_lists
+from sid_index.hosts.graphs import HostGraph, graph_in, upper_lists
 from sid_index.hosts.reading import adapter_of, write_host
 from sid_index.kernels.threads import serial_blas, using_threads
 from sid_index.search.vectors import Vectors, block_slices
@@ -84,10 +84,12 @@ def _bridge(links: Links, kept: NDArray[np.bool_], vectors: Vectors) -> None:
         links[rows, slots[part]] = np.where(chosen < 0, links[rows, slots[part]], chosen)
 
 
-def _graph_among(graph: Graph, kept: NDArray[np.bool_]) -> Graph:
+def _graph_among(graph: HostGraph, kept: NDArray[np.bool_]) -> HostGraph:
     levels, upper = graph.levels[kept], graph.upper[kept[upper_lists(graph.levels)[0]]]
     entry = kept[: graph.entry].sum() if kept[graph.entry] else levels.argmax()
-    return Graph(levels, _renumbered(graph.base[kept], kept), _renumbered(upper, kept), int(entry))
+    return HostGraph(
+        levels, _renumbered(graph.base[kept], kept), _renumbered(upper, kept), int(entry)
+    )
 
 
 def _renumbered(links: Links, kept: NDArray[np.bool_]) -> Links:

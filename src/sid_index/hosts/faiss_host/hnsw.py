@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from sid_index.hosts.adapter import require
 from sid_index.hosts.faiss_host.buffers import resized, view
-from sid_index.hosts.graphs import MAX_LEVEL, Graph, upper_lists
+from sid_index.hosts.graphs import MAX_LEVEL, HostGraph, upper_lists
 from sid_index.hosts.mapped import Release
 from sid_index.kernels.memory import aligned
 from sid_index.search.vectors import block_slices
@@ -36,7 +36,7 @@ def highest_level(hnsw: Any) -> int:
     return hnsw.cum_nneighbor_per_level.size() - 2
 
 
-def read_graph(hnsw: Any, count: int, release: Release) -> Graph:
+def read_graph(hnsw: Any, count: int, release: Release) -> HostGraph:
     base_width, upper_width = list_widths(hnsw)
     levels = view(hnsw.levels, count, np.int32, "levels") - 1
     known = (levels >= 0) & (levels <= highest_level(hnsw))
@@ -53,12 +53,12 @@ def read_graph(hnsw: Any, count: int, release: Release) -> Graph:
             starts = _upper_starts(levels[part], offsets[part], base_width, upper_width)
             uppers.append(_lists(slots, upper_width)[starts])
         release(slots[offsets[part.start] : offsets[part.stop]])
-    graph = Graph(levels, base, np.concatenate(uppers), hnsw.entry_point if count else -1)
+    graph = HostGraph(levels, base, np.concatenate(uppers), hnsw.entry_point if count else -1)
     graph.check()
     return graph
 
 
-def write_graph(hnsw: Any, graph: Graph) -> None:
+def write_graph(hnsw: Any, graph: HostGraph) -> None:
     count, widths = len(graph.levels), list_widths(hnsw)
     offsets = _offsets(graph.levels, *widths)
     resized(hnsw.levels, count, np.int32)[:] = graph.levels + 1

@@ -11,7 +11,7 @@ import numpy as np
 from sid_index.hosts.adapter import build_advice
 from sid_index.hosts.adding import batches
 from sid_index.hosts.contents import Contents
-from sid_index.hosts.graphs import Graph, counted
+from sid_index.hosts.graphs import HostGraph, counted
 from sid_index.hosts.hnswlib_host import files
 from sid_index.hosts.hnswlib_host.records import DELETED, LABEL_WORDS, Records
 from sid_index.search.vectors import block_slices
@@ -95,7 +95,7 @@ def filled_by_adding(contents: Contents) -> Any:
     return host
 
 
-def filled_with_graph(contents: Contents, graph: Graph) -> Any:
+def filled_with_graph(contents: Contents, graph: HostGraph) -> Any:
     settings, count = contents.blueprint.settings, len(contents.labels)
     capacity = max(settings["max_elements"], count)
     template = empty_host(contents.metric, contents.vectors.dim, {**settings, "max_elements": 0}, 0)
@@ -117,7 +117,7 @@ def filled_with_graph(contents: Contents, graph: Graph) -> Any:
     return library().Index(state)
 
 
-def _records_of(contents: Contents, graph: Graph) -> Records:
+def _records_of(contents: Contents, graph: HostGraph) -> Records:
     dim = contents.vectors.dim
     words = np.empty((len(graph.base), 1 + graph.base.shape[1] + dim + LABEL_WORDS), np.int32)
     records = Records(words, dim, {})

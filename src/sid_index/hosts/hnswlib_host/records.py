@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.hosts.contents import Labels
-from sid_index.hosts.graphs import Graph, padded
+from sid_index.hosts.graphs import HostGraph, padded
 from sid_index.hosts.mapped import Release, keep, streamed
 from sid_index.kernels.memory import aligned
 from sid_index.search.vectors import Floats
@@ -49,12 +49,12 @@ class Records:
                 live[part] = block[:, 0] & DELETED == 0
         return labels, live
 
-    def graph(self) -> Graph | None:
+    def graph(self) -> HostGraph | None:
         if self.levels is None or self.upper is None:
             return None
         base = aligned((len(self.words), 2 * self.settings["M"]), np.int32)
         for part, block in streamed(self.words, self.release):
             base[part] = padded(self.lists_in(block))
-        graph = Graph(self.levels, base, padded(self.upper), self.entry if len(base) else -1)
+        graph = HostGraph(self.levels, base, padded(self.upper), self.entry if len(base) else -1)
         graph.check()
         return graph
