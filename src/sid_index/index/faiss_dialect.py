@@ -1,8 +1,8 @@
 """An augmented index with FAISS's methods and conventions."""
 
-import math
 import numbers
 from functools import partial
+from math import inf, isnan
 from typing import Any
 
 import numpy as np
@@ -45,7 +45,7 @@ class FaissIndex(FaissChanges):
         """
         only = None if params is None else self._selection(params)
         labels, costs = self._search(x, k, recall, only, where)
-        if costs.size and costs.item(-1) == math.inf:  # all queries run short together
+        if len(costs) and costs.item(-1) == inf:  # all queries run short together
             np.minimum(costs, _FARTHEST, out=costs)
         if self._by_product:
             np.negative(costs, costs)
@@ -70,7 +70,7 @@ class FaissIndex(FaissChanges):
 
         Query i has the results from `limits[i]` to `limits[i + 1]`.
         """
-        if not isinstance(thresh, numbers.Real) or math.isnan(thresh):
+        if not isinstance(thresh, numbers.Real) or isnan(thresh):
             raise ValueError(f"The radius must be a number, but is {thresh!r}.")
         search = partial(
             self._search_stored,

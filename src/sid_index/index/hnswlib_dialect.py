@@ -1,8 +1,8 @@
 """An augmented index with hnswlib's methods and conventions."""
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,7 @@ class HnswlibIndex(Index):
         only = None if filter is None else selection_of_function(filter)
         threads = None if num_threads == -1 else _as_threads(num_threads)
         labels, costs = self._search(data, k, recall, only, where, threads)
-        if costs.size and costs.item(-1) == math.inf:  # all queries run short together
+        if len(costs) and costs.item(-1) == inf:  # all queries run short together
             raise RuntimeError(
                 "Cannot return the results in a contiguous 2D array: "
                 f"only {np.isfinite(costs[0]).sum():,} items can be found, but k is {k:,}."
