@@ -115,10 +115,8 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         _check_choice("mode", self.mode, _MODES)
         _check_choice("metric", self.metric, _METRICS)
         as_count(self.n_neighbors, "n_neighbors")
-        self._options: dict[str, Any] = {
-            "recall": as_recall(self.recall),
-            "seed": as_seed(self.seed),
-        }
+        as_recall(self.recall)
+        as_seed(self.seed)
         self._rows = validate_data(self, X, dtype=_FLOATS, order="C")
         metric = "cosine" if self.metric == "cosine" else "l2"
         self._points = euclidean_points(Source(self._rows), metric)
@@ -163,8 +161,8 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
 
     def _nearest(self, queries: Any, k: int) -> Neighbours:
         points, rows = self._points, np.arange(self.n_samples_fit_, dtype=np.int32)
-        options = self._options if len(rows) > EXACT_UP_TO else {}
-        search = partial(knn, points.vectors, rows, **options)
+        recall = self.recall if len(rows) > EXACT_UP_TO else 1
+        search = partial(knn, points.vectors, rows, recall=recall, seed=self.seed)
         if queries is None:
             return search(k)
         if k == 1 or not np.array_equal(queries, self._rows):

@@ -164,6 +164,56 @@ def test_near_copies_the_global_dimension_and_its_scales_are_shown():
         assert "Global dimension: 6.0" in text and "5007, 6000, 6001, ..." in text
 
 
+@pytest.fixture(scope="module")
+def compressed():
+    points = gaussian(3000, 16)
+    host = faiss.index_factory(16, "IVF16,PQ8x4fs")
+    host.train(points)
+    host.add(points)
+    return points, host
+
+
+@pytest.mark.parametrize("with_originals", [False, True])
+def test_the_host_engine_is_reported_with_its_truth_and_the_other_engine(
+    compressed, with_originals
+):
+    (points, host), queries = compressed, gaussian(300, 16, 1)
+    given = {"vectors": points} if with_originals else {}
+    index, other = (sid_index.augment(host, engine=name, **given) for name in ("host", "graph"))
+    report, audit = index.report(queries), index.audit(queries)
+    found = report.findings
+    assert found.comparison.ours.overall.recall == pytest.approx(audit.recall, abs=0.002)
+    assert (
+        found.comparison.truth == audit.truth and ("original" in audit.truth[:12]) == with_originals
+    )
+    assert any("Against the originals" in line for line in report.advice) != with_originals
+    assert [each.engine for each in found.engines] == ["host", "graph"]
+    # Once scans are frequent, an index keeps a byte for each component of a row.
+    for trial, made in zip(found.engines, (index, other), strict=True):
+        assert trial.bytes_per_point == pytest.approx(made.stats()["bytes"] / 3000, abs=17)
+        assert trial.score.recall == pytest.approx(made.audit(queries).recall, abs=0.002)
+    assert "With engine='graph' it would take" in " ".join(str(report).split())
+
+
+def test_codes_that_only_the_host_can_hold_get_a_report():
+    points, host = gaussian(1500, 4), faiss.index_factory(4, "IVF4,PQ1x9np")
+    host.train(points)
+    host.add(points)
+    found = sid_index.augment(host).report().findings
+    assert found.engine == "host" and found.comparison.is_lossy and found.engines == ()
+    assert found.comparison.ours.overall.recall >= 0.95
+
+
+def test_the_engines_of_a_large_host_are_compared_on_a_part(compressed, monkeypatch):
+    monkeypatch.setattr("sid_index.report.engines.MOST_POINTS", 1000)
+    found = sid_index.augment(compressed[1], engine="graph").report().findings
+    assert [(each.engine, each.points) for each in found.engines] == [
+        ("graph", 1000),
+        ("host", 1000),
+    ]
+    assert sid_index.augment(hnsw(compressed[0][:1500])).report().findings.engines == ()
+
+
 def test_an_index_of_one_point_is_refused():
     with pytest.raises(ValueError, match="at least 2 points"):
         sid_index.build(gaussian(1, 4)).report()

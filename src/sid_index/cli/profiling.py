@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from sid_index.cli.inputs import Input, index_of
 from sid_index.cli.readers import VectorFile
-from sid_index.hosts.adapter import Codec
+from sid_index.hosts.contents import Blueprint
 from sid_index.hosts.reading import codec_for, read_host
 from sid_index.index.base import Index, checked_sample
 from sid_index.index.names import namer_of
@@ -24,13 +24,13 @@ _HOST = "HNSW16,Flat"
 
 @dataclass(frozen=True, eq=False)
 class _Whole:
-    """All rows of an input. A host also has a codec for queries."""
+    """All rows of an input. A host also has a blueprint."""
 
     vectors: Vectors
     ids: NDArray[Any]
     metric: str | None
     unreachable: Rows | None = None
-    codec: Codec | None = None
+    blueprint: Blueprint | None = None
 
 
 def report_on(
@@ -58,18 +58,22 @@ def _of_vectors(source: VectorFile) -> _Whole:
 def _of_host(path: Path, metric: str | None) -> _Whole:
     host = read_host(path, metric=metric)
     labels = host.labels if host.live is None else host.labels[host.live]
-    ids, codec = np.array(namer_of(host.blueprint)(labels), object), codec_for(host.blueprint)
-    return _Whole(live_vectors_of(host), ids, host.metric, unreachable_in(host), codec)
+    ids = np.array(namer_of(host.blueprint)(labels), object)
+    return _Whole(live_vectors_of(host), ids, host.metric, unreachable_in(host), host.blueprint)
 
 
 def _on_sample(whole: _Whole, queries: Any, k: int, count: int, settings: dict[str, Any]) -> Report:
     order = np.random.default_rng(settings.get("seed", 0)).permutation(len(whole.ids))
     rows, others = np.sort(order[:count]), order[count : count + MOST_QUERIES]
-    if queries is not None and whole.codec is not None:
-        queries = checked_sample(whole.codec, queries)
+    if queries is not None and whole.blueprint is not None:
+        queries = checked_sample(codec_for(whole.blueprint), queries)
     if queries is None and len(others) == MOST_QUERIES:
         queries = whole.vectors.take(others)
     health = health_of(whole.vectors, whole.unreachable, lambda found: whole.ids[found].tolist())
     sample = VectorFile(whole.vectors.take(rows), whole.ids[rows], whole.metric)
     findings = index_of(sample, index=_HOST, **settings).report(queries, k).findings
+    if (of_host := whole.blueprint) is not None:
+        truth, is_lossy = of_host.truth_in_words, of_host.truth == "decoded"
+        compared = replace(findings.comparison, truth=truth, is_lossy=is_lossy)
+        findings = replace(findings, comparison=compared)
     return Report(replace(findings, host=_HOST, points=len(whole.ids), health=health))

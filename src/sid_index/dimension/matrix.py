@@ -102,7 +102,9 @@ class DistanceMatrix(PointSet):
             ids[part] = np.take_along_axis(columns, best, axis=1)
             radii[part] = np.take_along_axis(values, best, axis=1).clip(0)
         found: Any = ids, radii
-        return without_own(found, np.arange(count)) if queries is None else found
+        if queries is None:
+            found = without_own(found, np.arange(count))
+        return found
 
     def _described(self, found: Neighbours, k: int | None, queries: Any) -> dict[str, Any]:
         ids, radii = found

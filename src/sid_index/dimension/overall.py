@@ -72,7 +72,7 @@ def _by_radii(radii: Any) -> tuple[float, float]:
     """Maximum likelihood, pooled over the rows, and its relative margin."""
     radii = radii[:, :_RADII].astype(np.float64)
     logs = np.log(np.divide(radii[:, -1:], radii, out=np.ones_like(radii), where=radii > 0))
-    count = np.count_nonzero(radii[:, :-1])
+    count = int(np.count_nonzero(radii[:, :-1]))
     return count / max(logs.sum(), 1e-9), _ERRORS / math.sqrt(max(count, 1))
 
 

@@ -102,7 +102,8 @@ def _decimation(points: PointSet, sample: int, seed: int) -> Iterator[Step]:
             rows = order[at * size : (at + 1) * size]
             part, asked = (points.subset(rows), np.arange(size)) if halvings else (points, rows)
             found.append(part.neighbourhood(2, part.as_queries(asked[:sample]), recall=1).radii)
-        for radius, value, error in _fit(*np.vstack(found).T, rank=1):
+        first, second = np.vstack(found).T
+        for radius, value, error in _fit(first, second, 1):
             yield radius, 2 << halvings, value, error
 
 

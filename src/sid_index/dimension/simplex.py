@@ -1,6 +1,7 @@
 """Expected simplex skewness (Johnsson, Soneson and Fontes, 2015)."""
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +21,7 @@ def ess(near: Neighbourhood) -> Floats:
     """Expected simplex skewness (Johnsson et al., 2015): the mean sine between neighbours."""
     sines = _sines_in_balls()
 
-    def formula(rows: slice) -> Doubles:
+    def formula(rows: slice) -> Any:
         return np.interp(_mean_sines(near.centred_gram(rows)), sines, np.arange(1, len(sines) + 1))
 
     return dimensions(near, formula, near.gram_width)
@@ -39,7 +40,11 @@ def _mean_sines(grams: Floats) -> Doubles:
                 product = grams[row, i, j]
                 area += np.sqrt(max(squares[i] * squares[j] - product * product, np.float32(0)))
             length = np.sqrt(np.float64(squares[i]))
-            areas, weights, lengths = areas + area, weights + length * lengths, lengths + length
+            areas, weights, lengths = (
+                areas + float(area),
+                weights + length * lengths,
+                lengths + length,
+            )
         means[row] = areas / weights
     return means
 

@@ -7,6 +7,7 @@ neighbours' neighbours. After each step a sample is checked against exact search
 import math
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -95,5 +96,5 @@ def _descent_cost(dim: int) -> float:
     return 4 + 2000 / (dim + 50)
 
 
-def _bound(recalls: Floats, k: int) -> float:
+def _bound(recalls: Any, k: int) -> float:
     return lowest_bound(recalls, np.zeros(len(recalls), np.int64), k)

@@ -21,6 +21,11 @@ def _on_search(found: Findings, compared: Comparison) -> Iterator[str]:
             f"sid-index is under {compared.target:g} in partition {', '.join(map(str, short))} on "
             "these queries. Calibrate on real ones: index.calibrate(queries), or tune --queries."
         )
+    if compared.is_lossy:
+        yield (
+            f"Recall here is against {compared.truth}. Against the originals it is lower, often "
+            "by far. To measure and hold that, pass them: augment(vectors=...), or tune --vectors."
+        )
     if compared.host is not None:
         yield from _on_host(found, compared, compared.host)
     if compared.queries < _FEW_QUERIES * len(found.partitions):

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.core.state import Settings
 from sid_index.engines.protocol import Places, Points
 from sid_index.hosts.adapter import Codec
 from sid_index.hosts.contents import Contents
+from sid_index.index.base import Index
 from sid_index.progress import stage
 from sid_index.report.host_search import HostSearch, is_searchable, on_one_thread, only_rows
 from sid_index.report.records import Comparison, HostTrials, Trial
@@ -38,34 +38,49 @@ class _Queries:
 
 
 def compare(
-    points: Points, settings: Settings, host: Contents, codec: Codec, queries: Any, k: int
+    index: Index, points: Points, host: Contents | None, queries: Any, k: int
 ) -> Comparison:
     """The live rows of `host` are the points. Without queries, some of those stand in."""
-    asked, count = _queries(points, codec, queries, settings.seed), len(points.labels)
-    hidden = 0 if asked.own is None else len(asked.own)
-    k = min(k, count - hidden)
-    # The host lacks all of the stand-ins, so its true neighbours lie further down.
-    depth = min(2 * k + 16, count - 1) if hidden else k
-    exact = points.search(asked.stored, depth, 1.0, asked.own)
-    truth = Truth(exact[1][:, :k], points.partitions[exact[0][:, 0]], settings.partitions)
+    settings, codec = index._engine.settings, index._codec
+    asked = _queries(points, codec, queries, settings.seed)
+    exact, truth = _exact(points, asked, k, settings.partitions)
+    k = truth.costs.shape[1]
     ours = Trials(truth, partial(_our_search, points, codec, asked, k))
     with stage("Measuring recall and speed"), on_one_thread():
         for target in {*_TARGETS, settings.recall}:
             ours.at(target)
         of_host = None
-        if asked.outside is not None and is_searchable(host.blueprint):
+        if host and asked.outside is not None and is_searchable(host.blueprint):
             trials, knob = _trials_of_host(points, host, asked, exact, truth)
             of_host = _host_trials(trials, knob, ours, settings.recall, k, len(asked.stored))
     return Comparison(
         k=k,
         target=settings.recall,
         queries=len(asked.stored),
-        stand_ins=bool(hidden),
-        truth=host.blueprint.truth_in_words,
+        stand_ins=asked.own is not None,
+        truth=index._blueprint.truth_in_words,
+        is_lossy=index._blueprint.truth == "decoded",
         ours=ours.at(settings.recall),
         curve=ours.curve,
         host=of_host,
     )
+
+
+def trials_of_index(index: Index, queries: Any, k: int) -> Trials:
+    """By recall target."""
+    points, settings = index._engine.points(), index._engine.settings
+    asked = _queries(points, index._codec, queries, settings.seed)
+    _, truth = _exact(points, asked, k, settings.partitions)
+    return Trials(truth, partial(_our_search, points, index._codec, asked, truth.costs.shape[1]))
+
+
+def _exact(points: Points, asked: _Queries, k: int, partitions: int) -> tuple[Found, Truth]:
+    count, hidden = len(points.labels), 0 if asked.own is None else len(asked.own)
+    k = min(k, count - hidden)
+    # The host lacks all of the stand-ins, so its true neighbours lie further down.
+    depth = min(2 * k + 16, count - 1) if hidden else k
+    places, costs = points.search(asked.stored, depth, 1.0, asked.own)
+    return (places, costs), Truth(costs[:, :k], points.partitions[places[:, 0]], partitions)
 
 
 def _queries(points: Points, codec: Codec, queries: Any, seed: int) -> _Queries:
@@ -103,7 +118,8 @@ def _trials_of_host(
         # A host that held the query itself would walk straight to its neighbours.
         host = only_rows(host, ~np.isin(host.labels, asked.own))
         others = np.argsort(np.isin(true_places, asked.own), axis=1, kind="stable")[:, :k]
-        true_places, true_costs = (np.take_along_axis(each, others, axis=1) for each in exact)
+        true_places = np.take_along_axis(true_places, others, axis=1)
+        true_costs = np.take_along_axis(true_costs, others, axis=1)
     searcher, place_of_row = HostSearch.of(host), np.append(host.labels, -1)
     outside: Any = asked.outside
     costs_at = partial(_costs_at, points, asked.stored, host.metric != "l2")

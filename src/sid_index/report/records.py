@@ -57,13 +57,24 @@ class Comparison:
     target: float
     queries: int
     stand_ins: bool  # whether the queries were stored points, hidden from their own search
-    truth: str
+    truth: str  # what recall refers to
+    is_lossy: bool  # whether that is what a compressed host has kept
     ours: Trial
     curve: tuple[Trial, ...]
     host: HostTrials | None
 
     def speedup_over(self, trial: Trial) -> float:
         return trial.overall.microseconds / self.ours.overall.microseconds
+
+
+@dataclass(frozen=True)
+class EngineTrial:
+    """One engine on the host's rows, or on a random part of them."""
+
+    engine: str
+    points: int
+    bytes_per_point: float
+    score: Score
 
 
 @dataclass(frozen=True)
@@ -121,6 +132,8 @@ class Findings:
     hubs: tuple[Listed, ...]  # with how many times as often as the average point they are returned
     health: Health
     comparison: Comparison
+    engine: str
+    engines: tuple[EngineTrial, ...]  # the index's own first; empty if they were not compared
     scales: tuple[Scales, ...] = field(repr=False)
     # For the pictures alone.
     structural_id: Floats = field(repr=False)

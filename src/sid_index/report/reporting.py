@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.core.state import Settings
 from sid_index.dimension.points import Source, euclidean_points
 from sid_index.dimension.scales import METHODS, Scales, measure_scales
 from sid_index.engines.protocol import Points
-from sid_index.hosts.adapter import Codec
+from sid_index.engines.registry import name_of
 from sid_index.hosts.contents import Contents
 from sid_index.index.base import Index, checked_sample
 from sid_index.index.names import Name, namer_of
@@ -17,6 +16,7 @@ from sid_index.kernels.threads import using_threads
 from sid_index.partitioning.components import FEWEST_POINTS, GlobalDimension, measure_components
 from sid_index.progress import showing_progress, stage
 from sid_index.report.comparison import compare
+from sid_index.report.engines import compare_engines
 from sid_index.report.health import health_of, highest, live_vectors_of, unreachable_in
 from sid_index.report.records import Findings, Share
 from sid_index.report.report import Report
@@ -36,41 +36,42 @@ def report_of(index: Index, queries: Any, k: int, progress: bool | None) -> Repo
     with showing_progress(progress), using_threads(index._blueprint.threads):
         with index._unchanging:
             points = index._engine.points()
-            host = index._engine.contents(index._current_blueprint(), keep_hidden=False)
+            host = _contents(index)
             ids = index.ids
-        return Report(
-            _findings(points, index._engine.settings, host, ids, index._codec, queries, k)
-        )
+        return Report(_findings(index, points, host, ids, queries, k))
+
+
+def _contents(index: Index) -> Contents | None:
+    try:
+        return index._engine.contents(index._current_blueprint(), keep_hidden=False)
+    except TypeError:  # codes that only the host itself can hold
+        return None
 
 
 def _findings(
-    points: Points,
-    settings: Settings,
-    host: Contents,
-    ids: NDArray[Any],
-    codec: Codec,
-    queries: Any,
-    k: int,
+    index: Index, points: Points, host: Contents | None, ids: NDArray[Any], queries: Any, k: int
 ) -> Findings:
     """The live rows of `host` are the points, and `ids` label them."""
+    settings, blueprint = index._engine.settings, index._blueprint
     if len(ids) < 2:
         raise ValueError(f"A report needs at least 2 points, but there are {len(ids)}. Add more.")
-    rng, namer = np.random.default_rng(settings.seed), namer_of(host.blueprint)
+    rng, namer = np.random.default_rng(settings.seed), namer_of(blueprint)
     values = points.structural_id
     on_map = rng.permutation(len(values))[:_ON_THE_MAP]
-    compared = compare(points, settings, host, codec, queries, k)
+    compared = compare(index, points, host, queries, k)
     overall, scales = _dimensions(points, rng, settings.seed)
+    vectors = points.vectors() if host is None else live_vectors_of(host)
 
     def names(rows: Rows) -> list[Name]:
         return namer(ids[rows])
 
     return Findings(
         title="Indexability report",
-        host=host.blueprint.description,
+        host=blueprint.description,
         points=len(values),
         measured_points=len(values),
-        dimension=host.blueprint.dim,
-        metric=host.blueprint.distance,
+        dimension=blueprint.dim,
+        metric=blueprint.distance,
         estimator=settings.estimator,
         median_id=float(np.median(values)),
         id_percentiles={q: float(np.percentile(values, q)) for q in _PERCENTILES},
@@ -78,8 +79,10 @@ def _findings(
         partitions=shares_of(values, points.partitions),
         hardest=highest(values, names),
         hubs=highest(_hubness(points, compared.ours.overall.microseconds, rng), names),
-        health=health_of(live_vectors_of(host), unreachable_in(host), names),
+        health=health_of(vectors, None if host is None else unreachable_in(host), names),
         comparison=compared,
+        engine=name_of(index._engine),
+        engines=compare_engines(index, host, compared, queries) if host else (),
         scales=scales,
         structural_id=values,
         map_vectors=points.take(on_map),

@@ -29,6 +29,7 @@ def rendered(found: Findings) -> Group:
         Text(wording.dimension_summary(found)),
         table_of(*wording.partition_table(found)),
         *(Text(line, "bold") for line in wording.speed_summary(found.comparison)),
+        Text(wording.engine_summary(found)),
         Text(wording.method(found.comparison) + "\n", "dim"),
         _two_columns(_notable(found)),
     ]

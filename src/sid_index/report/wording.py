@@ -4,6 +4,10 @@ from sid_index.index.names import Name
 from sid_index.report.records import Comparison, Findings, Group, Score, Share, Trial
 
 _LONGEST_NAME = 80
+_NOT_COMPARED = {
+    "graph": "With engine='host', not measured here, it would run at about the host's own speed.",
+    "host": "With engine='graph', not measured here, it would be larger and often much faster.",
+}
 
 
 def shown(name: Name) -> str:
@@ -43,8 +47,8 @@ def speed_summary(compared: Comparison) -> list[str]:
     host = compared.host
     if host is None:
         return [
-            "The host could not be searched for comparison: its adapter has no search, "
-            "or it has a transform and needs real queries."
+            "The host could not be searched for comparison: it cannot be copied or searched "
+            "through its adapter, or it has a transform and needs real queries."
         ]
     lines = [
         f"sid-index is {_times(compared.speedup_over(host.tuned))} the {host.label(host.tuned)}, "
@@ -58,6 +62,24 @@ def speed_summary(compared: Comparison) -> list[str]:
             f"which it needs to hold {compared.target:g} in every partition."
         )
     return lines
+
+
+def engine_summary(found: Findings) -> str:
+    text = f"The index uses engine={found.engine!r}"
+    if not found.engines:
+        return f"{text}. {_NOT_COMPARED.get(found.engine, '')}"
+    own, *others = found.engines
+    text += f", at {own.bytes_per_point:,.0f} bytes a point."
+    if own.points < found.measured_points:
+        text += f" The engines were compared on a random {own.points:,} of the points."
+    for other in others:
+        speedup = own.score.microseconds / other.score.microseconds
+        times = f"{speedup:.2f}" if speedup < 1 else f"{speedup:.1f}"
+        text += (
+            f" With engine={other.engine!r} it would take {other.bytes_per_point:,.0f} bytes a "
+            f"point and be {times}x as fast, at recall {other.score.recall:.3f}."
+        )
+    return text
 
 
 def method(compared: Comparison) -> str:
