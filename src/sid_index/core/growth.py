@@ -24,6 +24,7 @@ from sid_index.search.steps import SETTLED
 from sid_index.search.vectors import Floats, Vectors
 
 _PEERS = 12  # candidates among the rows that come together
+_RARE = 0.01  # the share of rows that may be near copies of others, and yet be nodes
 MOST_UNMEASURED = 24  # an estimator's call costs as much as many rows do
 
 
@@ -44,7 +45,8 @@ def take_in(
     around = nearest_nodes(state, AROUND, points)
     candidates, radii = around[0][:, :NEIGHBOURS], around[1][:, :NEIGHBOURS]
     own = rows.astype(np.int32)
-    representatives = np.where(radii[:, 0] <= graph.copy_radius, candidates[:, 0], own)
+    radius = _grouping_radius(state, graph)
+    representatives = np.where(radii[:, 0] <= radius, candidates[:, 0], own)
     for guessed in (state.structural_id, graph.traits):  # until `measure`
         guessed[rows] = guessed[candidates[:, 0]]
     ids = candidates
@@ -52,9 +54,13 @@ def take_in(
         representatives[loose] = own[loose]
     if len(rows) > 1:
         fitting = np.arange(len(rows)) if loose is None else np.flatnonzero(~loose)
-        representatives, peers = _among_peers(graph, group, own, representatives, fitting)
+        representatives, peers = _among_peers(radius, group, own, representatives, fitting)
         candidates = np.hstack([candidates, peers[0][:, :_PEERS]])
         ids, radii = _merged((ids, radii), peers)
+    if radius < graph.copy_radius:
+        near_copies = int(np.count_nonzero(radii[:, 0] <= graph.copy_radius))
+        excess = state.ledger.near_copies + near_copies - _RARE * len(rows)
+        state.ledger.near_copies = max(excess, 0)
     state.ledger.unmeasured.append((own, ids, radii))
     state.ledger.unmeasured_count += len(rows)
     is_node = representatives == own if loose is None else (representatives == own) & ~loose
@@ -137,6 +143,12 @@ def _measure_by_scan(state: State) -> None:
         state.structural_id[rows[part]] = dimension_of(state, points, near)
 
 
+def _grouping_radius(state: State, graph: Graph) -> float:
+    """Groups slow every search by a twentieth, so as in a fit, rare near copies form none."""
+    are_common = graph.duplicates is not None or state.ledger.near_copies > _RARE * state.held_count
+    return graph.copy_radius if are_common else 0.0
+
+
 def _misfits(graph: Graph, points: Floats) -> NDArray[np.bool_] | None:
     """Rows whose norm breaks the graph's geometry. Every search scores them, until a refit."""
     if graph.form == EUCLIDEAN:
@@ -147,7 +159,7 @@ def _misfits(graph: Graph, points: Floats) -> NDArray[np.bool_] | None:
 
 
 def _among_peers(
-    graph: Graph,
+    radius: float,
     group: Vectors,
     rows: NDArray[np.int32],
     representatives: NDArray[np.int32],
@@ -158,7 +170,7 @@ def _among_peers(
     places = places[representatives[places] == rows[places]]
     found, squares = Scanner(group, places).search(points, NEIGHBOURS + 1)
     leaders = everyone.copy()
-    near = np.where(squares[places] <= graph.copy_radius**2, found[places], len(rows))
+    near = np.where(squares[places] <= radius**2, found[places], len(rows))
     leaders[places] = np.minimum(near.min(axis=1, initial=len(rows)), places)
     if (leaders != everyone).any():
         while (leaders[leaders] != leaders).any():

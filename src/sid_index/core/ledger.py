@@ -40,6 +40,7 @@ class Ledger:
         self.leaving, self.swept = NO_ROWS, 0  # the present sweep's rows, and how far it has come
         self.unmeasured: list[tuple[NDArray[Any], ...]] = []  # rows, their neighbours and radii
         self.unmeasured_count = 0
+        self.near_copies = 0.0  # that were linked as nodes, beyond the usual share
         self.owns_vectors = False  # whether they may be written in place
         self.walks: dict[Any, Any] = {}
         self._watched: deque[tuple[weakref.ref[Epoch], Rows]] = deque()
