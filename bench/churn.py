@@ -229,8 +229,10 @@ def main():
     turns = options.turns if options.only in (None, "slide") else 1
     stream = Stream(options.folder, round((turns + 1) * options.rows))
     warm = built(stream, 0, 12_000)  # loads the kernels
-    warm.upsert(np.arange(2000), stream.take(12_000, 14_000))
-    warm.maintain()
+    warm.search(stream.queries_in(0, 12_000), K)
+    for first in (12_000, 0, 16_000):  # new rows, copies, and enough to recalibrate
+        warm.upsert(np.arange(4000, 8000), stream.take(first, first + 4000))
+        warm.maintain()
     del warm
     for part in (slide, compare, start_up):
         if options.only in (None, part.__name__):

@@ -12,6 +12,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from sid_index.core.background import Task
 from sid_index.core.changes import settled
 from sid_index.core.refitting import refitted
@@ -22,8 +24,9 @@ from sid_index.kernels.threads import thread_count
 
 Change = Callable[[State], State]
 
-_MOST_LEAD = 1 / 32  # the share of rows that may change during upkeep before changes give way to it
-_GIVING_WAY = 10  # times a change's own duration, at most
+# From the share of rows changed during upkeep to a change's wait, in times its own duration.
+# The steep part is reached only if upkeep is starved of CPU time.
+_GIVING_WAY = (1 / 32, 1 / 16, 1 / 5, 1 / 2), (0, 10, 10, 150)
 _MOST_HELD = 1 / 64  # the share of slots
 _FIXED_LEAD = 1 / 8  # without `adapt`, the share after which a change waits for the result
 _RETRY_AFTER = 1 / 8  # the share of rows that must change after upkeep has failed
@@ -36,7 +39,7 @@ _keepers: "weakref.WeakSet[Keeper]" = weakref.WeakSet()
 class _Job:
     task: Task
     refit: str | None  # the reason for it; None for a review
-    most_lead: float
+    held: int  # rows when it began
     lead: int = 0  # rows that have changed since it began
     tuned: Any = None
     started: float = field(default_factory=time.perf_counter)
@@ -136,7 +139,7 @@ class Keeper:
         snapshot = state if state.settings.adapt else isolated(state)
         # The other cores are for searches.
         task = Task(snapshot, max(thread_count() // 2, 1), _weakly(self._on_idle))
-        job, tune = _Job(task, reason, _MOST_LEAD * state.held_count + 1), _weakly(self._tuned)
+        job, tune = _Job(task, reason, max(state.held_count, 1)), _weakly(self._tuned)
 
         def work(snapshot: State) -> State | Review:
             result = refitted(snapshot) if reason else reviewed(snapshot)
@@ -158,9 +161,9 @@ class Keeper:
         Without `adapt`, answers may not depend on timing: the result comes in at a fixed point.
         """
         job.lead += rows
-        excess = job.lead / job.most_lead - 1
         if self.state.settings.adapt:
-            if job.task.wait(_GIVING_WAY * seconds * min(max(excess, 0), 1) * (rows > 0)):
+            times = np.interp(job.lead / job.held, *_GIVING_WAY) if rows else 0
+            if job.task.wait(float(times) * seconds):
                 self._finish(job)
         elif job.lead > _FIXED_LEAD * self.state.held_count:
             self._finish(job)

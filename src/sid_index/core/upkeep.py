@@ -22,7 +22,7 @@ _SLACK = 256  # rows, so that small indexes are not refitted at every change
 _MOST_LOOSE = 32  # rows that every search may score exactly
 _CHECK_EVERY, _CALIBRATE_EVERY = 1 / 8, 1 / 2  # new rows, as a share of all
 _CHECK_K, _CHECK_QUERIES = 10, 400
-_MOST_SLOWDOWN = 1.5  # in a walk's estimates, beside those after the last fit
+_MOST_SLOWDOWN = 2.5  # in a walk's estimates since the fit; drift alone can double them
 
 
 @dataclass(frozen=True)
