@@ -13,7 +13,8 @@ import sid_index
 from sid_index import hooks
 from sid_index.checks import as_matrix
 from sid_index.cli.options import Reading, given
-from sid_index.cli.readers import FORMATS, VectorFile, format_of, is_vector_file, read_vectors
+from sid_index.cli.readers import FORMATS, VectorFile, is_vector_file, read_vectors
+from sid_index.cli.readers.paths import format_of
 from sid_index.cli.readers.records import listed
 from sid_index.engines.registry import name_of
 from sid_index.index.base import Index

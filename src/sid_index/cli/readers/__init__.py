@@ -5,47 +5,44 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from pkgutil import resolve_name
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from numpy.typing import NDArray
 
 from sid_index.checks import check_size
-from sid_index.cli.readers.archives import read_hdf5, read_npz, read_safetensors
-from sid_index.cli.readers.arrays import BIN_TYPES, is_matrix, read_bin, read_npy, read_vecs
-from sid_index.cli.readers.arrow import ARROW, PARQUET, parts_of, read_arrow
-from sid_index.cli.readers.delimited import read_delimited
-from sid_index.cli.readers.json_lines import read_json_lines
-from sid_index.cli.readers.records import (
+from sid_index.cli.readers.arrays import BIN_TYPES, is_matrix
+from sid_index.cli.readers.paths import (
+    ARROW,
     COMPRESSIONS,
-    IdColumn,
-    Request,
-    VectorFile,
-    local_stream,
+    PARQUET,
+    decompressed,
+    format_of,
+    is_compressed,
+    parts_of,
 )
+from sid_index.cli.readers.records import IdColumn, Request, VectorFile
 
-__all__ = ["FORMATS", "VectorFile", "format_of", "is_vector_file", "read_vectors"]
+__all__ = ["FORMATS", "VectorFile", "is_vector_file", "read_vectors"]
 
-_READERS: dict[str, Callable[[Path, Request], VectorFile]] = {
-    ".npy": read_npy,
-    ".npz": read_npz,
-    ".safetensors": read_safetensors,
-    **dict.fromkeys((".fvecs", ".bvecs"), read_vecs),
-    **dict.fromkeys(BIN_TYPES, read_bin),
-    **dict.fromkeys((".hdf5", ".h5"), read_hdf5),
-    **dict.fromkeys(PARQUET + ARROW, read_arrow),
-    **dict.fromkeys((".jsonl", ".ndjson"), read_json_lines),
-    **dict.fromkeys((".csv", ".tsv", ".txt", ".vec"), read_delimited),
+_JSON_LINES, _TEXT = (".jsonl", ".ndjson"), (".csv", ".tsv", ".txt", ".vec")
+# Each is imported when it is needed, so that arrays are read without pyarrow.
+_READERS = {
+    ".npy": "arrays:read_npy",
+    ".npz": "archives:read_npz",
+    ".safetensors": "archives:read_safetensors",
+    **dict.fromkeys((".fvecs", ".bvecs"), "arrays:read_vecs"),
+    **dict.fromkeys(BIN_TYPES, "arrays:read_bin"),
+    **dict.fromkeys((".hdf5", ".h5"), "archives:read_hdf5"),
+    **dict.fromkeys(PARQUET + ARROW, "arrow:read_arrow"),
+    **dict.fromkeys(_JSON_LINES, "json_lines:read_json_lines"),
+    **dict.fromkeys(_TEXT, "delimited:read_delimited"),
 }
 FORMATS = (
     f"{', '.join(_READERS)}; any of these followed by {', '.join(COMPRESSIONS)}; "
     "or a folder of Parquet or Arrow files"
 )
-
-
-def format_of(path: Path) -> str:
-    """The extension, past that of a compression."""
-    return (path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
 
 
 def is_vector_file(path: str | PathLike[str]) -> bool:
@@ -100,14 +97,16 @@ def _patterns(given: str | Sequence[str] | None) -> tuple[str, ...]:
 
 
 def _read(path: Path, request: Request) -> VectorFile:
-    reader = read_arrow if path.is_dir() else _READERS[format_of(path)]
-    streams = reader in (read_delimited, read_json_lines)
-    if streams or path.is_dir() or path.suffix.lower() not in COMPRESSIONS:
+    extension = ".parquet" if path.is_dir() else format_of(path)
+    reader: Callable[[Path, Request], VectorFile] = resolve_name(
+        f"{__name__}.{_READERS[extension]}"
+    )
+    if path.is_dir() or not is_compressed(path) or extension in _JSON_LINES + _TEXT:
         return reader(path, request)
     # The other readers seek and map. A map outlives the removal of its file.
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         plain = Path(folder, path.stem)
-        with local_stream(path) as source, plain.open("wb") as target:
+        with decompressed(path) as source, plain.open("wb") as target:
             shutil.copyfileobj(source, target)
         return reader(plain, request)
 

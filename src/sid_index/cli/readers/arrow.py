@@ -14,20 +14,11 @@ import pyarrow.parquet
 from numpy.typing import NDArray
 
 from sid_index.cli.readers.columns import check_unique, choose_columns, is_attribute
+from sid_index.cli.readers.paths import PARQUET, parts_of
 from sid_index.cli.readers.records import Request, VectorFile, decoding, quoted
 from sid_index.cli.readers.tables import Batch, kinds_of, read_table
 
-PARQUET, ARROW = (".parquet", ".pq"), (".arrow", ".feather", ".ipc")
 _BATCH_ROWS, _SAMPLE_ROWS = 4_096, 50
-
-
-def parts_of(folder: Path) -> list[Path]:
-    """A folder's files in the order of their numbers. Scratch names start with _ or a dot."""
-    found = [path for path in folder.rglob("*") if path.suffix.lower() in PARQUET + ARROW]
-    named = {path.relative_to(folder).as_posix(): path for path in found if path.is_file()}
-    names = [name for name in named if not re.search(r"(^|/)[_.]", name)]
-    names.sort(key=lambda name: re.sub(r"[0-9]+", lambda run: run[0].zfill(20), name))
-    return [named[name] for name in names]
 
 
 def read_arrow(path: Path, request: Request) -> VectorFile:

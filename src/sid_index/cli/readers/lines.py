@@ -9,7 +9,8 @@ from typing import NamedTuple, TypeVar
 import pyarrow as pa
 import pyarrow.csv
 
-from sid_index.cli.readers.records import decoding, local_stream
+from sid_index.cli.readers.paths import decompressed
+from sid_index.cli.readers.records import decoding
 
 _BLOCK_CHARACTERS = 1 << 22
 _BLOCK_ROWS = 256  # at least, since each column of a block has a fixed cost
@@ -24,7 +25,7 @@ class Record(NamedTuple):
 def lines_of(path: Path, encoding: str) -> Generator[tuple[int, str]]:
     """Numbered from 1, and decompressed as the name says."""
     number = 0
-    with io.TextIOWrapper(local_stream(path), encoding) as stream:
+    with io.TextIOWrapper(decompressed(path), encoding) as stream:
         try:
             for number, line in enumerate(stream, 1):
                 yield number, line

@@ -4,14 +4,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib import import_module
-from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
 
-import pyarrow as pa
 from numpy.typing import NDArray
-
-COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 
 IdColumn = str | Literal[False] | None  # a name, no ids at all, or whichever the file suggests
 
@@ -48,11 +44,6 @@ class VectorFile:
     queries: NDArray[Any] | None = None
     ignored: tuple[str, ...] = ()  # the columns or arrays that are neither vectors nor ids
     attributes: dict[str, Any] = field(default_factory=dict)  # (rows,) each, as `add` takes them
-
-
-def local_stream(path: Path) -> Any:
-    """The file's bytes, decompressed as its name says."""
-    return pa.input_stream(pa.OSFile(str(path)), COMPRESSIONS.get(path.suffix.lower()))
 
 
 def import_extra(module: str, extra: str) -> ModuleType:
