@@ -4,6 +4,7 @@ import re
 import shlex
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import faiss
@@ -84,12 +85,18 @@ def test_every_command_gives_the_same_on_every_format(suffix):
 def test_help_has_an_example_and_imports_no_heavy_library():
     script = (
         "import sys; from sid_index.cli.main import app\n"
-        "for name in '', 'demo', 'profile', 'tune', 'search', 'partition':\n"
+        "for name in '', 'demo', 'profile', 'tune', 'search', 'partition', 'warm-up':\n"
         "    app([*name.split(), '--help'], standalone_mode=False)\n"
-        "assert not {'numpy', 'numba', 'faiss', 'matplotlib'} & set(sys.modules)"
+        "assert not {'numpy', 'numba', 'faiss', 'matplotlib', 'pyarrow'} & set(sys.modules)"
     )
     shown = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout
-    assert shown.count(b"Example: sid-index ") == 6
+    assert shown.count(b"Example: sid-index ") == 7
+
+
+def test_warm_up_runs_the_librarys(monkeypatch):
+    calls = []
+    monkeypatch.setattr(import_module("sid_index.api.warm_up"), "warm_up", lambda: calls.append(1))
+    assert "compiled" in run("warm-up").stdout and calls == [1]
 
 
 def test_the_demo_measures_and_says_that_its_data_is_synthetic():

@@ -12,6 +12,7 @@ from sid_index.cli.commands.partition import partition
 from sid_index.cli.commands.profile import profile
 from sid_index.cli.commands.search import search
 from sid_index.cli.commands.tune import tune
+from sid_index.cli.commands.warm_up import warm_up
 
 # The library's errors name its Python arguments, which are options here.
 _ARGUMENTS = r"\b(id_column|column|delimiter|decimal|encoding|metric|vectors|engine)"
@@ -79,6 +80,7 @@ _EXAMPLES = {
     tune: "tune my.index -o my.sid --recall 0.95 --queries queries.npy",
     search: "search my.sid queries.npy -k 10 --where 'year>=2020' -o results.csv",
     partition: "partition vectors.npy --partitions auto -o labels.csv",
+    warm_up: "warm-up",
 }
 for _command, _example in _EXAMPLES.items():
     app.command(epilog=f"\b\nExample: sid-index {_example}")(_command)
