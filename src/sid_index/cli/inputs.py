@@ -20,7 +20,6 @@ from sid_index.engines.registry import name_of
 from sid_index.index.base import Index
 from sid_index.index.names import with_names
 from sid_index.progress import stage
-from sid_index.report.wording import shown
 from sid_index.storage.container import MAGIC
 
 Input = VectorFile | Index | Path  # a path is a host's file
@@ -132,6 +131,8 @@ def _repeated(ids: NDArray[Any]) -> NDArray[Any]:
 
 def _note_repeated_ids(found: VectorFile) -> None:
     if found.ids is not None and len(repeated := _repeated(found.ids)):
+        from sid_index.report.wording import shown  # a search needs none of the report's imports
+
         note(
             f"The id {shown(repeated[0])} stands for several rows, and each keeps it. "
             "--id-column none numbers the rows instead."

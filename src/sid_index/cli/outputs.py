@@ -7,12 +7,14 @@ import sys
 from collections.abc import Iterable, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
-from sid_index.report.report import Report
 from sid_index.storage.atomic import replacing
+
+if TYPE_CHECKING:
+    from sid_index.report.report import Report
 
 _STARTS_A_FORMULA = ("=", "+", "-", "@")
 
@@ -40,7 +42,7 @@ def print_json(record: dict[str, Any]) -> None:
     print(json.dumps(record, allow_nan=False))
 
 
-def show_report(report: Report, html: Path | None, as_json: bool, **more: Any) -> None:
+def show_report(report: "Report", html: Path | None, as_json: bool, **more: Any) -> None:
     """`more` adds fields to the JSON."""
     if as_json:
         print_json(report.to_dict() | more)
