@@ -58,11 +58,11 @@ class Task:
         """Rising settings, from the last whose recall is under `low` until the goals are met."""
         curve: Curve = []
         for setting in settings:
-            start = time.perf_counter()
+            start = time.process_time()
             curve.append(last := self.point(search, setting))
             if last.recall < low:
                 del curve[:-1]
-            if time.perf_counter() - start > SLOWEST * len(self.queries):
+            if time.process_time() - start > SLOWEST * len(self.queries):
                 break
             if all(last.recalls[among].mean() >= recall for recall, among in goals):
                 break
@@ -82,9 +82,9 @@ def time_all(curves: Iterable[Curve], repeats: int) -> None:
     for repeat in range(repeats):
         random.Random(repeat).shuffle(points)
         for each in points:
-            start = time.perf_counter()
+            start = time.process_time()
             each.run()
-            each.seconds = min(each.seconds, (time.perf_counter() - start) / len(each.recalls))
+            each.seconds = min(each.seconds, (time.process_time() - start) / len(each.recalls))
 
 
 def interpolate(

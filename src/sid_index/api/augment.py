@@ -95,7 +95,7 @@ def build(
     _check_engine(engine)
     with showing_progress(progress):
         if engine == "graph" or (engine == "auto" and keep_originals):
-            contents = made_contents(rows, index, metric, ids, keep_originals)
+            contents = made_contents(rows, index, metric, ids, keep_originals, with_links=False)
             return _with_graph(contents, options, queries)
         host, originals = made_host(rows, index, metric, ids, keep_originals)
         return _augmented(host, None, originals, engine, options, queries)

@@ -27,7 +27,7 @@ def affordable_estimates(graph: Graph, cost: float) -> float:
 
 
 def _per_estimate(graph: Graph) -> float:
-    return 6 + graph.coder.width / 16
+    return 6 + (graph.vectors.data.strides[0] if graph.exact else graph.coder.width) / 16
 
 
 def gather_cost(vectors: Vectors, count: float) -> float:

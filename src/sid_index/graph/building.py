@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sid_index.graph.linking import FORWARD, Links, choose_links, force_links, link_back
 from sid_index.kernels.memory import aligned
 from sid_index.progress import stage
-from sid_index.search.code_design import best_shape, measure_spectrum
+from sid_index.search.code_design import best_shape, is_too_coarse, measure_spectrum
 from sid_index.search.codes import Coder
 from sid_index.search.entries import Entries, entry_tree
 from sid_index.search.estimates import EUCLIDEAN
@@ -33,12 +33,13 @@ def new_graph(
     """Codes and entries over the rows `nodes`, with the given links, or else with our own."""
     with stage("Choosing and making codes"):
         spectrum = measure_spectrum(vectors, nodes, rng)
-        coder = Coder.fit(spectrum, best_shape(spectrum, vectors.data.strides[0]), rng)
+        shape = best_shape(spectrum, row_bytes := vectors.data.strides[0])
+        coder, exact = Coder.fit(spectrum, shape, rng), is_too_coarse(spectrum, shape, row_bytes)
         codes = coder.encode(vectors)
         entries = Entries.of(entry_tree(vectors, nodes, rng), codes)
     if links is not None:
-        return Graph(vectors, coder, codes, _at_our_degree(vectors, links), entries)
-    graph = Graph(vectors, coder, codes, no_links(len(vectors)), entries)
+        return Graph(vectors, coder, codes, _at_our_degree(vectors, links), entries, exact=exact)
+    graph = Graph(vectors, coder, codes, no_links(len(vectors)), entries, exact=exact)
     _insert_all(graph, nodes, rng)
     return graph
 

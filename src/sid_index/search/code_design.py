@@ -18,6 +18,7 @@ _ROUNDING_NOISE = {2: 0.135, 4: 0.0117, 7: 0.0003}
 _QUERY_NOISE = 5e-5  # the same share for the query's bytes
 _MOST_LINES = 32
 _STRAY = 20  # times as far out as nine rows in ten
+_DENSE_SHARE = 0.1
 _PROBES, _PROBE_RANK = 192, 16
 
 
@@ -35,6 +36,7 @@ class Spectrum:
     dropped_weight: NDArray[np.float64]
     dropped_error: NDArray[np.float64]
     dimension: float  # the typical local intrinsic dimension
+    density: float  # how many times smaller than the typical one a dense neighbourhood is
 
 
 @dataclass(frozen=True)
@@ -94,8 +96,8 @@ def _neighbourhoods(
 
 def _local_shape(
     probes: Floats, neighbours: Floats, variance: NDArray[np.float64]
-) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64], float]:
-    """The last four fields of a spectrum. Each neighbourhood is scaled to the median size."""
+) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64], float, float]:
+    """The last five fields of a spectrum. Each neighbourhood is scaled to the median size."""
     gaps = np.square(neighbours - probes)
     squares = gaps.sum(axis=2, dtype=np.float64) + 1e-30
     spread = np.median(np.log(squares[:, -1:] / squares[:, :-1]).mean(axis=1)) / 2
@@ -106,7 +108,8 @@ def _local_shape(
     errors = _from_each_on(gaps) - weight.astype(np.float32) * _from_each_on(np.square(neighbours))
     dropped_error = np.sqrt((errors * scale).var(axis=1).mean(axis=0, dtype=np.float64))
     dimension = float(1 / np.clip(spread, 1e-3, 1))
-    return gap_variance, np.append(weight, 0), np.append(dropped_error, 0), dimension
+    density = float(np.sqrt(np.median(sizes) / np.quantile(sizes, _DENSE_SHARE / 2)))
+    return gap_variance, np.append(weight, 0), np.append(dropped_error, 0), dimension, density
 
 
 def _from_each_on(values: NDArray[Any]) -> NDArray[Any]:
@@ -140,18 +143,33 @@ def blur_of(spectrum: Spectrum, shape: Shape) -> float:
 
 
 def best_shape(spectrum: Spectrum, vector_bytes: int) -> Shape:
-    """The shape that makes a typical search quickest. Costs are in rough nanoseconds."""
+    """The shape that makes a typical search quickest."""
     dim = len(spectrum.variance)
-
-    def cost(shape: Shape) -> float:
-        blur, lines = min(blur_of(spectrum, shape), 10), shape.width / LINE
-        estimates = (100 + 1.5 * spectrum.dimension**2) * np.exp(blur**2 / 4)
-        confirmations = 12 * np.exp(2.2 * blur)
-        per_estimate = 9 + lines * (2 + shape.planes / 4)
-        per_confirmation = 15 + 6.5 * max(vector_bytes, dim) / LINE
-        rotation = dim * shape.planes * shape.width / 90
-        return estimates * per_estimate + confirmations * per_confirmation + rotation
-
     widest = min(dim, 2 * vector_bytes)  # a quarter of floats, and in keeping with compressed rows
     widths = range(LINE, np.clip(widest, LINE, LINE * _MOST_LINES) + 1, LINE)
-    return min((Shape(bits, width) for bits in GRID_STEP for width in widths), key=cost)
+    shapes = (Shape(bits, width) for bits in GRID_STEP for width in widths)
+    return min(shapes, key=lambda shape: _cost(spectrum, shape, vector_bytes))
+
+
+def is_too_coarse(spectrum: Spectrum, shape: Shape, vector_bytes: int) -> bool:
+    """Whether a walk on the vectors themselves is quicker, as it is inside tight clusters."""
+    typical, dense = (_cost(spectrum, shape, vector_bytes, each) for each in (1, spectrum.density))
+    exact = _estimates(spectrum) * _per_distance(spectrum, vector_bytes)
+    return exact < (1 - _DENSE_SHARE) * typical + _DENSE_SHARE * dense
+
+
+def _cost(spectrum: Spectrum, shape: Shape, vector_bytes: int, density: float = 1) -> float:
+    """Of a search, in rough nanoseconds."""
+    blur, lines = min(blur_of(spectrum, shape) * density, 10), shape.width / LINE
+    estimates = _estimates(spectrum) * np.exp(blur**2 / 4) * (9 + lines * (2 + shape.planes / 4))
+    confirmations = 12 * np.exp(2.2 * blur) * _per_distance(spectrum, vector_bytes)
+    rotation = len(spectrum.variance) * shape.planes * shape.width / 90
+    return float(estimates + confirmations + rotation)
+
+
+def _estimates(spectrum: Spectrum) -> float:
+    return 100 + 1.5 * spectrum.dimension**2
+
+
+def _per_distance(spectrum: Spectrum, vector_bytes: int) -> float:
+    return 15 + 6.5 * max(vector_bytes, len(spectrum.variance)) / LINE

@@ -92,9 +92,19 @@ def as_estimate(cost: float, coder: Record, query: Pointer, form: int, radius: f
 @inline
 def as_square(cost: float, coder: Record, query: Pointer, form: int, radius: float) -> float:
     """An exact cost as a squared distance, in the units of the codes."""
-    if form != EUCLIDEAN:
-        cost = 2 * radius * (radius + cost / (np.sqrt(dot(query, query, coder.dim)) + 1e-20))
-    return max(cost, 0) * coder.unit * coder.unit
+    offset, slope = square_terms(coder, query, form, radius)
+    return max(offset + slope * cost, 0)
+
+
+@inline
+def square_terms(coder: Record, query: Pointer, form: int, radius: float) -> tuple[float, float]:
+    """The square at a cost of 0, and what each unit of cost adds."""
+    scale = np.float64(coder.unit) ** 2
+    if form == EUCLIDEAN:
+        return 0.0, scale
+    return 2 * scale * radius**2, 2 * scale * radius / (
+        np.sqrt(dot(query, query, coder.dim)) + 1e-20
+    )
 
 
 @inline

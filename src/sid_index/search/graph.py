@@ -32,6 +32,7 @@ _GRAPH = StructType(
     traits=BYTES,
     duplicates=INT32S,
     spreads=FLOATS,
+    exact=INT,
     loose=INT32S,
     loose_count=INT,
 )
@@ -56,6 +57,7 @@ class Graph:
     traits: NDArray[np.uint8] | None = None  # per row: its percentile of ID, and its radius
     duplicates: NDArray[np.int32] | None = None  # per row: the next row of its group, or -1
     spreads: Floats | None = None  # per node: a bound on the distance to any row of its group
+    exact: bool = False  # walks read the vectors, since the codes cannot tell neighbours apart
     copy_radius: float = 0.0  # within which a new row is a near copy of a node
     loose: NDArray[np.int32] = field(default_factory=lambda: np.empty(0, np.int32))  # unlinked rows
 
@@ -75,6 +77,7 @@ class Graph:
             traits=self.traits,
             duplicates=self.duplicates,
             spreads=self.spreads,
+            exact=self.exact,
             loose=self.loose,
             loose_count=len(self.loose),
         )

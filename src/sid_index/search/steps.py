@@ -33,6 +33,7 @@ from sid_index.search.estimates import (
     prepare_probe,
     probe_at,
     scratch_floats,
+    square_terms,
 )
 from sid_index.search.graph import DEGREE, HARDNESS, RADIUS, RADIUS_ONE, RADIUS_STEPS, graph_at
 from sid_index.search.pool import (
@@ -51,7 +52,8 @@ from sid_index.search.scope import is_eligible
 from sid_index.search.vectors import decoded, prefetch_vector, store_at
 
 SETTLED = 6  # once this many of the best are expanded, they say how hard the query is
-_LEAST_SQUARE = 1e-30
+_LEAST_SQUARE = np.float32(1e-30)
+_MOST_AHEAD = 8 * LINE  # bytes of a row that may not be needed
 
 _LANE = StructType(
     "Lane",
@@ -153,6 +155,8 @@ def descend(lane: Record, graph: Record) -> None:
         estimate(probe_at(lane.probe), coder, codes, fresh, np.int64(FAN), estimates)
     store(fresh, 0, load(graph.entries, block * FAN, FAN))
     lane.fresh_count, lane.work = FAN, FAN * graph.depth
+    if graph.exact:
+        _score_exactly(lane, graph)
 
 
 @inline
@@ -178,17 +182,39 @@ def visit(lane: Record, graph: Record, row: int) -> None:
         seen[slot] = tag
     store(fresh, count, splat(np.int32(0), 4))  # `estimate` reads whole groups of four
     lane.fresh_count = count
-    codes, width = graph.codes, coder_at(graph.coder).width
+    codes, width = _walked_rows(graph)
     for offset in range(0, width, LINE):
         for at in range(count):
             prefetch(ahead(codes, fresh[at] * width + offset))
 
 
 @inline
+def _walked_rows(graph: Record) -> tuple[Pointer, int]:
+    """What a walk reads of each row, and its bytes."""
+    if graph.exact:
+        return store_at(graph.vectors).data, store_at(graph.vectors).row_bytes
+    return graph.codes, coder_at(graph.coder).width
+
+
+@inline
 def score(lane: Record, graph: Record) -> None:
     probe, count = probe_at(lane.probe), lane.fresh_count
-    estimate(probe, coder_at(graph.coder), graph.codes, lane.fresh, count, lane.estimates)
+    if graph.exact:
+        _score_exactly(lane, graph)
+    else:
+        estimate(probe, coder_at(graph.coder), graph.codes, lane.fresh, count, lane.estimates)
     lane.work += count
+
+
+@inline
+def _score_exactly(lane: Record, graph: Record) -> None:
+    vectors, coder, point = store_at(graph.vectors), coder_at(graph.coder), lane.point
+    offset, slope = square_terms(coder, point, graph.form, graph.radius)
+    for at in range(lane.fresh_count):
+        square = offset + slope * cost_of(
+            graph, vectors, point, np.int64(lane.fresh[at]), lane.scratch
+        )
+        lane.estimates[at] = min(max(square, _LEAST_SQUARE), MOST)
 
 
 @inline
@@ -249,12 +275,12 @@ def prefetch_links(graph: Record, row: int) -> None:
 @inline
 def prefetch_upcoming(lane: Record, graph: Record) -> None:
     """Start to fetch what the next two steps need, if this one finds nothing better."""
-    pool, codes, width = lane.pool, graph.codes, coder_at(graph.coder).width
+    pool, (codes, width) = lane.pool, _walked_rows(graph)
     upcoming = first_waiting(pool, lane.cursor)
     if upcoming < lane.size:
         prefetch_links(graph, row_of(pool[upcoming + 1]))
         links = ahead(graph.links, row_of(pool[upcoming]) * DEGREE)
-        for offset in range(0, width, LINE):
+        for offset in range(0, min(width, _MOST_AHEAD), LINE):
             for at in range(DEGREE):
                 prefetch(ahead(codes, min(np.int64(links[at]), graph.count) * width + offset))
 

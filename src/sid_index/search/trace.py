@@ -138,7 +138,10 @@ def trace(
         missing = np.isinf(ratios[:, -1])
         if depth >= deepest or missing.mean() < tolerance:
             return Trace(ratios, margins, work, notes, truth[:, 0].copy())
-        which, depth = np.flatnonzero(missing.any(axis=1)), min(4 * depth, deepest)
+        which, depth = (
+            np.flatnonzero(missing.any(axis=1)),
+            4 * depth if 6 * depth < deepest else deepest,
+        )
 
 
 @kernel

@@ -31,6 +31,7 @@ declare(
     twins="duplicates",
     spreads="spreads",
     copy_radius="copy_radius",
+    exact="exact",
     loose="loose",
 )
 declare(
