@@ -72,8 +72,15 @@ class _Sample(NamedTuple):
 class LiveCheck:
     """It serves any engine."""
 
-    def __init__(self, partitions: int, adapt: bool, levels: Levels | None = None) -> None:
-        self.levels = levels or Levels()
+    def __init__(
+        self,
+        partitions: int,
+        adapt: bool,
+        levels: Levels | None = None,
+        clock: Callable[[], float] = time.thread_time,
+    ) -> None:
+        """Searches and checks that run in other processes need another `clock`."""
+        self.levels, self.clock = levels or Levels(), clock
         # To resolve a filter can cost many searches, which a lone first call should not pay.
         self.plain, self.filtered = (Stream(due if adapt else np.inf) for due in (1, 4))
         self._means, self._submitted, self._raises = WeightedMeans(partitions), 0, 0
@@ -103,14 +110,14 @@ class LiveCheck:
         `costs` (m, k) are what it found. `resolve` is called at once, and fixes the filter.
         `rows` are for an engine whose costs are not quite those of its exact search.
         """
-        stream, ended = self.filtered if request.filtered else self.plain, time.thread_time()
+        stream, ended = self.filtered if request.filtered else self.plain, self.clock()
         if len(queries) == 0 or stream.seen < stream.due:
             return
         stream.search_costs.append((ended - started) / len(queries))
         if len(self._waiting) >= _MOST_WAITING:
             return
         exact = resolve()
-        stream.resolve_cost = (time.thread_time() - ended) / len(queries) * request.filtered
+        stream.resolve_cost = (self.clock() - ended) / len(queries) * request.filtered
         with self._lock:
             samples = [
                 _Sample(
@@ -154,6 +161,14 @@ class LiveCheck:
                     self._check(*samples)
                 else:
                     return
+
+    def cancel(self) -> None:
+        """Drop the checks that are waiting, and let one that has begun end."""
+        with self._lock:
+            self._waiting.clear()
+            self._jobs.clear()
+        with _checking:
+            pass
 
     def hurry(self) -> None:
         """Wait for no more queries, so that the states of those that wait are let go."""
@@ -216,7 +231,7 @@ class LiveCheck:
         return None
 
     def _check(self, exact: ExactSearch, samples: list[_Sample]) -> None:
-        started, deepest = time.thread_time(), max(each.request.k for each in samples)
+        started, deepest = self.clock(), max(each.request.k for each in samples)
         queries, costs = np.stack([s.query for s in samples]), [s.costs for s in samples]
         if samples[0].rows is None:
             least, partitions = exact(queries, deepest)
@@ -235,7 +250,7 @@ class LiveCheck:
             self._raise_if_short(request)
         if len(self._evidence) > _MOST_REQUESTS:
             self._evidence.clear()
-        stream, cost = samples[0].stream, (time.thread_time() - started) / len(samples)
+        stream, cost = samples[0].stream, (self.clock() - started) / len(samples)
         stream.check_cost = (cost + (stream.check_cost or cost)) / 2
 
     def _raise_if_short(self, request: Request) -> None:
@@ -260,11 +275,7 @@ class LiveCheck:
 def _stop_checks() -> None:
     """The interpreter must not free what a kernel is still reading."""
     for check in list(_checks):
-        with check._lock:
-            check._waiting.clear()
-            check._jobs.clear()
-    with _checking:
-        pass
+        check.cancel()
 
 
 def _after_fork_in_child() -> None:
