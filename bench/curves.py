@@ -21,6 +21,7 @@ class Point:
     setting: Any
     recalls: np.ndarray
     seconds: float = np.inf  # per query, in the quickest repeat
+    clock: Callable[[], float] = time.process_time  # which counts every thread
 
     @property
     def recall(self) -> float:
@@ -82,9 +83,9 @@ def time_all(curves: Iterable[Curve], repeats: int) -> None:
     for repeat in range(repeats):
         random.Random(repeat).shuffle(points)
         for each in points:
-            start = time.process_time()
+            start = each.clock()
             each.run()
-            each.seconds = min(each.seconds, (time.process_time() - start) / len(each.recalls))
+            each.seconds = min(each.seconds, (each.clock() - start) / len(each.recalls))
 
 
 def interpolate(

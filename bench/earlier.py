@@ -1,4 +1,4 @@
-"""An earlier commit of this project, under another name, so that both can be timed in one process."""
+"""An earlier commit of this project under another name, to time both in one process."""
 
 import importlib
 import io

@@ -48,6 +48,8 @@ def fetch_cost(array: np.ndarray) -> tuple[float, float]:
 
 def measure(data: DataSet) -> dict[str, float]:
     index, threads = sid_index.augment(peers.faiss_file(data)), faiss.omp_get_max_threads()
+    index.search(data.queries, 10)  # which ends its probation
+    index.maintain()
     graph, did = index._engine.state.graph, index.explain(data.queries)
     counts = np.array([did.estimates.mean(), did.exact_distances.mean()])
     lines, seconds = np.transpose([fetch_cost(graph.codes), fetch_cost(graph.vectors.data)])

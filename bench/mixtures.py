@@ -189,10 +189,9 @@ def main():
             f"{seed:3} {draw.target:.2f} {means} {mark:5} {scans:4.0%} scans  {draw.words}",
             flush=True,
         )
-    print(
-        f"Pooled: {np.mean(excess):+.4f} over the target. {np.less(excess, 0).sum()} of {len(excess)}"
-    )
-    print(f"means are under it; the worst by {max(worst, 0):.1f} standard errors.")
+    print(f"Pooled: {np.mean(excess):+.4f} over the target.")
+    under = f"{np.less(excess, 0).sum()} of {len(excess)} means are under it"
+    print(f"{under}; the worst by {max(worst, 0):.1f} standard errors.")
     raise SystemExit(int(worst >= 4 or np.mean(excess) < 0))
 
 

@@ -3,6 +3,7 @@
 Builds the data sets and the peers' indexes on first use, prints tables and draws the curves.
 """
 
+import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,7 @@ from data_sets import DataSet, argument_parser
 
 import sid_index
 from sid_index.kernels.threads import using_threads
-from sid_index.search.effort import Rule
+from sid_index.search.effort import Effort
 from sid_index.search.walk import Walk
 
 FAISS, HNSWLIB, SYMPHONY = "FAISS HNSW", "hnswlib", "SymphonyQG"
@@ -43,8 +44,8 @@ def fixed_ef(index: Any) -> peers.Search:
 
     def search(queries: np.ndarray, k: int, setting: tuple[int, float]) -> np.ndarray:
         ef, recall = setting
-        effort = replace(state.table.effort(k, recall), ratios=(1.0,), rule=Rule())
-        return Walk(state.graph, k, effort, beam=ef).run(queries).rows
+        margin = state.table.effort(k, (recall, recall), trusted=True).margins[0, 2]
+        return Walk(state.graph, k, Effort.fixed(1.0, margin, 20 * ef), beam=ef).run(queries).rows
 
     return search
 
@@ -62,6 +63,9 @@ def measure(data: DataSet, count: int, repeats: int) -> tuple[Curves, Row, Row]:
         f(data) for f in (peers.faiss_hnsw, peers.symphony, peers.hnswlib_hnsw)
     )
     indexes = [sid_index.augment(peers.faiss_file(data), partitions=n) for n in (1, 5)]
+    for index in indexes:  # past the probation, and the many checks of the first queries
+        index.search(data.queries, 10)
+        index.maintain()
     one, five = map(at_target, indexes)
     threads = faiss.omp_get_max_threads()
     faiss.omp_set_num_threads(1)
@@ -81,7 +85,7 @@ def measure(data: DataSet, count: int, repeats: int) -> tuple[Curves, Row, Row]:
     single = alone.point(one_by_one(five), 0.95)
     others = {
         "default": [default],
-        "threaded": [task.point(on_two_threads(five), 0.95)],
+        "threaded": [replace(task.point(on_two_threads(five), 0.95), clock=time.perf_counter)],
         "deep": deep.sweep(one, TARGETS, 0.95, Goal(0.95)),
         "deep peer": deep.sweep(symphony, [10 * ef for ef in EFS], 0.95, Goal(0.95)),
         "single": [single],

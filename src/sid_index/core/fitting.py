@@ -7,38 +7,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.calibration.costs import scan_cost
-from sid_index.calibration.fitting import fitted_effort
-from sid_index.calibration.sampling import Sample
 from sid_index.calibration.shares import assign, equal_cuts
 from sid_index.calibration.tabulation import calibrate
+from sid_index.core.measuring import NEIGHBOURS, WORTH_GROUPING, measure, measure_rows, radii_of  # noqa: F401
 from sid_index.core.state import PERCENTILES, Settings, State
-from sid_index.dimension.estimation import run_estimator
-from sid_index.dimension.neighbourhood import Neighbourhood
 from sid_index.graph import building
 from sid_index.graph.linking import Links, link_back
-from sid_index.graph.outliers import join_outliers, least_linked
 from sid_index.graph.outwards import link_outwards
 from sid_index.kernels.memory import release_freed_memory
 from sid_index.kernels.threads import serial_blas
-from sid_index.neighbours.walking import Neighbours, neighbours_of
 from sid_index.progress import stage
 from sid_index.search.duplicates import distinct_rows, duplicate_chain
 from sid_index.search.estimates import EUCLIDEAN, LIFTED, SPHERE
 from sid_index.search.graph import RADIUS_ONE, RADIUS_STEPS, Graph
 from sid_index.search.near_duplicates import copy_groups, spreads_of
-from sid_index.search.steps import SETTLED
 from sid_index.search.vectors import Floats, Vectors, block_slices
-from sid_index.search.walk import Effort, Walk
 
-NEIGHBOURS = 24  # from which a point's ID is estimated; they set the peak of a fit's memory
 EVEN_NORMS = 1e-3  # how far norms may differ for the rows to count as lying on a sphere
 _HEADROOM = 1.1  # lets somewhat longer rows be added without a refit
 _FEWEST_NODES = 2000  # too few to calibrate on
 _FEWEST_GROUPS = 500  # the same, where near copies make a scan that much dearer
-_WORTH_GROUPING = 0.02  # the share of rows with a near copy
 _WIDEST = 8192  # beyond this, principal components cost more than they save
 _CHEAPEST_WALK = 6000  # nanoseconds, as `scan_cost` counts them
-_NEIGHBOUR_RECALL, _NEIGHBOUR_BUDGET = 0.9, 1500
 
 
 def fit(
@@ -50,7 +40,7 @@ def fit(
 ) -> State:
     """`links` is a graph to start from, which may be overwritten."""
     rng = np.random.default_rng(settings.seed)
-    representatives, copy_radius = copy_groups(vectors, rng, least_share=_WORTH_GROUPING)
+    representatives, copy_radius = copy_groups(vectors, rng, least_share=WORTH_GROUPING)
     nodes, norms = distinct_rows(representatives), norms_of(vectors)
     spreads = spreads_of(vectors, representatives)
     form = _form_for(settings.metric, norms)
@@ -61,7 +51,7 @@ def fit(
             if links is not None:
                 links = _between_representatives(links, representatives, nodes)
             graph = building.new_graph(vectors, nodes, None if form == LIFTED else links, rng)
-        values, radii = _measure(settings.estimator, vectors, representatives, nodes, graph, rng)
+        values, radii = measure(settings.estimator, vectors, representatives, nodes, graph, rng)
         cuts, percentiles = (equal_cuts(values, n) for n in (settings.partitions, PERCENTILES))
         if graph is not None:
             radius = float(norms.max()) * (_HEADROOM if form == LIFTED else 1)
@@ -96,21 +86,9 @@ def calibrated(state: State) -> State:
 def remeasured(state: State) -> State:
     """With exact radii and a table, which a file of format version 1 lacks."""
     assert state.graph is not None
-    graph, nodes = replace(state.graph, form=EUCLIDEAN, duplicates=None), state.nodes
-    walk = Walk(graph, SETTLED, Effort.fixed(1.0), from_own_row=True, budget=_NEIGHBOUR_BUDGET)
-    radii = np.zeros(len(state.representatives), np.float32)
-    radii[nodes] = neighbours_of(graph.vectors, nodes, SETTLED, walk)[1][nodes, -1]
-    radii = radii[state.representatives]
+    radii = radii_of(state.graph, state.nodes)[state.representatives]
     traits = traits_of(state.graph, state.structural_id, state.percentiles, radii)
     return calibrated(state.evolved(graph=replace(state.graph, traits=traits)))
-
-
-def measure_rows(
-    estimator: str, vectors: Vectors, rng: np.random.Generator
-) -> tuple[Floats, Floats]:
-    """Each row's ID and its distance to its SETTLED-th neighbour, by a scan."""
-    representatives = copy_groups(vectors, rng, least_share=_WORTH_GROUPING).representatives
-    return _measure(estimator, vectors, representatives, distinct_rows(representatives), None, rng)
 
 
 def wants_graph(count: int, dim: int) -> bool:
@@ -149,53 +127,6 @@ def _between_representatives(
             links[part] = np.where(links[part] < 0, -1, representatives[links[part]])
         links[representatives != np.arange(len(representatives))] = -1
     return links
-
-
-def _measure(
-    estimator: str,
-    vectors: Vectors,
-    representatives: NDArray[np.int32],
-    nodes: NDArray[np.int32],
-    graph: Graph | None,
-    rng: np.random.Generator,
-) -> tuple[Floats, Floats]:
-    """Each row's ID and its SETTLED-th radius. The same neighbours also rewire the graph."""
-    k = min(NEIGHBOURS, len(nodes) - 1)
-    if k < 3:  # too few points to span more than a line or a plane
-        return np.full(len(representatives), max(k, 1), np.float32), np.zeros(
-            len(representatives), np.float32
-        )
-    release_freed_memory()
-    ids, radii = _self_search(vectors, nodes, k, graph, rng)
-    repeats = np.flatnonzero(representatives != np.arange(len(representatives)))
-    ids[repeats], radii[repeats] = ids[representatives[repeats]], radii[representatives[repeats]]
-    if graph is not None:
-        outliers = least_linked(nodes, graph.links, ids)
-        building.rewire(graph, nodes, ids)
-        join_outliers(graph, outliers, ids, radii)
-    release_freed_memory()
-    with stage("Estimating structural ID"):
-        around = Neighbourhood(vectors=vectors, ids=ids, radii=radii)
-        if len(repeats):
-            around = replace(around, originals=representatives, distinct=nodes)
-        values = run_estimator(estimator, around)
-    return values, radii[:, min(SETTLED, k) - 1].copy()
-
-
-def _self_search(
-    vectors: Vectors,
-    nodes: NDArray[np.int32],
-    k: int,
-    graph: Graph | None,
-    rng: np.random.Generator,
-) -> Neighbours:
-    if graph is None:
-        return neighbours_of(vectors, nodes, k, None)
-    sample = Sample.stored(vectors, nodes, 300, rng)
-    effort = fitted_effort(graph, nodes, sample, k, _NEIGHBOUR_RECALL) or Effort.fixed(1.5)
-    effort = replace(effort, typical_work=min(effort.typical_work, _NEIGHBOUR_BUDGET))
-    walk = Walk(graph, k, effort, from_own_row=True, budget=_NEIGHBOUR_BUDGET)
-    return neighbours_of(vectors, nodes, k, walk)
 
 
 def _finish_links(graph: Graph, nodes: NDArray[np.int32], given: Links | None) -> None:

@@ -62,9 +62,11 @@ _RULE = StructType(
 rule_at = _RULE.view
 
 
-def stop_rule(k: int, effort: Effort, from_own_row: bool = False, budget: int = NO_LIMIT) -> Struct:
+def stop_rule(
+    k: int, effort: Effort, from_own_row: bool = False, budget: int = NO_LIMIT, beam: int = 0
+) -> Struct:
     """After `budget` estimates, a walk answers with what it has."""
-    beam, vouched = max(k, SETTLED), np.isfinite(effort.work)
+    beam, vouched = max(k, beam, SETTLED), np.isfinite(effort.work)
     ratios = np.where(vouched[:, :, None], effort.ratios, 0).astype(np.float32)
     by_series = ratios.reshape(-1, len(effort.depths), *ratios.shape[1:])
     margins = effort.margins.reshape(len(by_series), -1)

@@ -100,10 +100,11 @@ class Walk:
     eligible: Mask | None = None  # rows that are allowed, or have a duplicate that is
     from_own_row: bool = False  # start at the query's own row, and not in the entry tree
     budget: int = NO_LIMIT  # estimates after which a walk stops, whatever its ratio
+    beam: int = 0  # the least rank against which the frontier is measured
 
     @cached_property
     def _structs(self) -> tuple[Struct, Struct]:
-        rule = stop_rule(self.k, self.effort, self.from_own_row, self.budget)
+        rule = stop_rule(self.k, self.effort, self.from_own_row, self.budget, self.beam)
         return rule, scope_of(self.graph, self.allowed, self.eligible)
 
     def run(
