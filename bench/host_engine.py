@@ -75,7 +75,7 @@ def host_curves(
     host: Any, refined: Any, queries: np.ndarray, truth: np.ndarray, goals: list[Goal], most: int
 ) -> list[list[Curve]]:
     """For each goal and each k_factor that reaches it: the two values of nprobe around it."""
-    factors = [1] if refined is None else K_FACTORS[K_FACTORS <= most].tolist()
+    factors = [1] if refined is None else K_FACTORS[most >= K_FACTORS].tolist()
     curves: list[Curve] = [[] for _ in factors]
     for nprobe in np.unique(np.geomspace(1, host.nlist, 20).round()).astype(int).tolist():
         candidates = host_search(host, None, queries, K * factors[-1], (nprobe, 1))

@@ -1,6 +1,7 @@
 """From traces of sample queries to the table of rounds."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,19 +12,22 @@ from sid_index.calibration.fitting import UNUSUAL_ERRORS
 from sid_index.calibration.stand_ins import BLENDED, NEW_TOPIC, NOISY, STORED
 from sid_index.search.vectors import Floats
 from sid_index.steering.state import SteeredState
-from sid_index.steering.table import BANDS, Round, RoundTable
-from sid_index.steering.tracing import Trace
+from sid_index.steering.table import BANDS, DEEPER, Round, RoundTable
+from sid_index.steering.tracing import RUNGS, Trace
 
 Bound = Callable[[Floats, int], float]
 
 KS = (1, 3, 5, 10, 15, 20, 30, 50, 100, 200, 400, 1000)
-_RECALLS = (0.5, 0.7, 0.8, 0.87, 0.91, 0.935, 0.95, 0.965, 0.975, 0.985, 0.99, 0.995, 0.998)
+_RECALLS = (0.5, 0.7, 0.8, 0.87, 0.91, 0.935, 0.95, 0.965, 0.974, 0.98, 0.986, 0.99, 0.995, 0.998)
 _USUAL_SHARE = 0.995  # of the stored points, which the first round serves
 _FEWEST_IN_BAND = 2 * FEWEST_IN_GROUP
+_LENIENCY = 2  # times the allowed misses, for odd stand-ins that pass for usual
 _MOST_COLUMNS = 30  # neighbours that stand for all k
-_RERANK_SHARES = (0.04, 0.1, 0.2, 0.35, 0.55)  # of the allowed misses, to fall beyond the depth
-_SLACK_SHARE = 0.04  # and beyond the expansion test
-_SCAN = Round(np.inf, np.inf, np.inf)
+# Ways to split the allowed misses: the shares beyond the rerank's expansion test, and beyond its
+# deepest fetch. The rest are left to the host's effort.
+_SPLITS = ((0.04, 0.02), (0.12, 0.02), (0.3, 0.02), (0.05, 0.12), (0.1, 0.25), (0.1, 0.45))
+_CALL_TIME, _HEAP_TIME = 4000, 110  # rough nanoseconds: for a fetch, and for each candidate
+_SCAN = Round(np.inf, np.inf, np.inf, np.inf)
 
 
 def fitted_table(
@@ -31,6 +35,8 @@ def fitted_table(
 ) -> RoundTable:
     """Each k has a trace, and its queries' kinds. They may miss 1 / `doubt` of the allowance."""
     recalls = tuple(sorted({*_RECALLS, min(state.settings.recall, _RECALLS[-1])}))
+    # Exact radii put a far query in a later band, and the careful effort serves a stream of others.
+    leniency = 1 if state.originals is None else _LENIENCY
     edges = np.empty((len(traces), BANDS), np.float32)
     rounds = np.full((len(traces), len(recalls), BANDS, len(_SCAN)), np.inf, np.float32)
     times = np.full((len(traces), len(recalls)), np.inf, np.float32)
@@ -40,25 +46,30 @@ def fitted_table(
         bands, needs = edges[row].searchsorted(surprises), _Needs.of(state, trace, k)
         usual = np.flatnonzero((bands == 0) & (kinds != NEW_TOPIC))
         partitions = state.fit.partitions_of(trace.truth.rows[usual, 0])
-        first = needs.among(usual, _usual_bound(kinds[usual], partitions, surprises[usual]))
-        target = min(state.settings.recall, 0.99)
-        share = min(_RERANK_SHARES, key=lambda each: first.time(first.least(target, each)))
+        first = needs.among(usual)
+        bound = _usual_bound(kinds[usual], partitions, surprises[usual], leniency)
+        target, lost = min(state.settings.recall, 0.99), float(np.isinf(first.efforts).mean())
+        splits = _SPLITS if state.originals is not None else _SPLITS[:1]
+        split = min(splits, key=lambda each: first.least(target, each, bound)[1])
         for column, recall in enumerate(recalls):
             # What no effort finds is known, so the doubt is only about the rest.
-            sure = recall + max(1 - recall - first.lost, 0) * (1 - 1 / doubt)
-            rounds[row, column, 0] = least = first.least(sure, share)
-            times[row, column] = first.time(least)
+            sure = recall + max(1 - recall - lost, 0) * (1 - 1 / doubt)
+            tried = (first.least(sure, each, bound) for each in (split, splits[0]))
+            least = next((each for each in tried if each[1] < np.inf), (_SCAN, np.inf))
+            rounds[row, column, 0], times[row, column] = least
         by_surprise = np.argsort(surprises, kind="stable")
         for band in range(1, BANDS):
             if edges[row, band] > edges[row, band - 1]:  # a small band borrows from those below
                 count = max(np.count_nonzero(bands == band), _FEWEST_IN_BAND)
                 members = by_surprise[: np.count_nonzero(bands <= band)][-count:]
-                later = needs.among(members, _unusual_bound(kinds[members]))
-                rounds[row, :, band] = [later.least(recall, share) for recall in recalls]
+                later, loose = needs.among(members), _unusual_bound(kinds[members])
+                rounds[row, :, band] = [later.least(each, _SPLITS[1], loose)[0] for each in recalls]
     return RoundTable(tuple(traces), recalls, edges, rounds, times)
 
 
-def _usual_bound(kinds: NDArray[Any], partitions: NDArray[Any], surprises: NDArray[Any]) -> Bound:
+def _usual_bound(
+    kinds: NDArray[Any], partitions: NDArray[Any], surprises: NDArray[Any], leniency: float
+) -> Bound:
     """Every partition must keep the recall, and so must the other stand-ins that pass for usual.
 
     The most surprising of those count by themselves, since a whole stream can be like them.
@@ -71,7 +82,7 @@ def _usual_bound(kinds: NDArray[Any], partitions: NDArray[Any], surprises: NDArr
             parts += [members, members[-max(len(members) // 4, FEWEST_IN_GROUP) :]]
 
     def bound(recalls: Floats, k: int) -> float:
-        means = (float(recalls[part].mean()) for part in parts)
+        means = (1 - (1 - float(recalls[part].mean())) / leniency for part in parts)
         return min([lowest_bound(recalls[stored], groups, k), *means])
 
     return bound
@@ -92,53 +103,60 @@ def edges_of(surprises: NDArray[Any], kinds: NDArray[Any]) -> Floats:
     return np.pad(edges, (0, BANDS - len(edges)), "edge").astype(np.float32)
 
 
+@dataclass(frozen=True)
 class _Needs:
     """What some queries need for each of their k neighbours, or for a spread of them."""
 
-    def __init__(self, state: SteeredState, trace: Trace, k: int, *columns: Any) -> None:
-        self._state, self._trace, self._k = state, trace, k
-        self._efforts, self._ranks, self._slacks, self._bound = columns
+    k: int
+    time_curve: tuple[NDArray[Any], NDArray[Any]]
+    rerank_time: float
+    efforts: Floats
+    ranks: Floats | None = None
+    slacks: Floats | None = None
+    rung_slacks: Floats | None = None  # at which the rerank reaches each of the `RUNGS`
 
     @classmethod
     def of(cls, state: SteeredState, trace: Trace, k: int) -> "_Needs":
         columns = np.unique(np.linspace(k - 1, 0, _MOST_COLUMNS).round().astype(int))
-        if state.originals is None or trace.ranks is None:
+        if state.originals is None:
             efforts = np.where(trace.displaced(k), np.float32(np.inf), trace.efforts[:, :k])
-            return cls(state, trace, k, efforts[:, columns], None, None, None)
-        parts = trace.efforts, trace.ranks, trace.slacks(k)
-        return cls(state, trace, k, *(part[:, columns] for part in parts), None)
+            return cls(k, trace.time_curve, 0, efforts[:, columns])
+        assert trace.ranks is not None and trace.estimates is not None and trace.ladder is not None
+        slacks = trace.slacks(k, trace.estimates[:, columns]), trace.slacks(k, trace.ladder)
+        times = trace.time_curve, 20 + state.originals.dim / 6
+        return cls(k, *times, trace.efforts[:, columns], trace.ranks[:, columns], *slacks)
 
-    def among(self, queries: NDArray[Any], bound: Bound) -> "_Needs":
-        parts = self._efforts, self._ranks, self._slacks
-        chosen = (None if part is None else part[queries] for part in parts)
-        return _Needs(self._state, self._trace, self._k, *chosen, bound)
+    def among(self, queries: NDArray[Any]) -> "_Needs":
+        parts = self.efforts, self.ranks, self.slacks, self.rung_slacks
+        chosen: Any = (None if part is None else part[queries] for part in parts)
+        return _Needs(self.k, self.time_curve, self.rerank_time, *chosen)
 
-    @property
-    def lost(self) -> float:
-        return float(np.isinf(self._efforts).mean())
+    def least(self, recall: float, split: tuple[float, float], bound: Bound) -> tuple[Round, float]:
+        """The least round that keeps the recall, and its rough nanoseconds."""
+        efforts, most, slack = self.efforts, float(self.k), 0.0
+        if self.ranks is not None and self.slacks is not None:
+            most = max(_covering(self.ranks, (1 - recall) * split[1]) + 1, most)
+            is_fetched = self.ranks < most
+            slack = _covering(np.where(is_fetched, self.slacks, 0), (1 - recall) * split[0])
+            efforts = np.where(is_fetched & (self.slacks <= slack), efforts, np.float32(np.inf))
+        if (effort := least_effort(efforts, recall, bound)) is None:
+            return _SCAN, np.inf
+        time, depth = self._best_depth(float(np.interp(effort, *self.time_curve)), most, slack)
+        return Round(effort, depth, most, slack * 1.0001), time
 
-    def least(self, recall: float, rerank_share: float) -> Round:
-        """The least round that keeps the recall, if the depth may cause a share of the misses."""
-        efforts, depth, slack = self._efforts, float(self._k), 0.0
-        if self._ranks is not None:
-            depth = max(_covering(self._ranks, (1 - recall) * rerank_share) + 1, depth)
-            is_fetched = self._ranks < depth
-            slack = _covering(np.where(is_fetched, self._slacks, 0), (1 - recall) * _SLACK_SHARE)
-            efforts = np.where(is_fetched & (self._slacks <= slack), efforts, np.float32(np.inf))
-        effort = least_effort(efforts, recall, self._bound)
-        return _SCAN if effort is None else Round(effort, depth, slack * 1.0001)
-
-    def time(self, plan: Round) -> float:
-        """Rough nanoseconds: the host's search, its heap of candidates, and the rerank."""
-        if plan.effort == np.inf:
-            return np.inf
-        originals = self._state.originals
-        per_candidate = 100 + (0 if originals is None else 20 + originals.dim / 8)
-        return (
-            3000
-            + float(np.interp(plan.effort, *self._trace.time_curve))
-            + plan.depth * per_candidate
-        )
+    def _best_depth(self, search_time: float, most: float, slack: float) -> tuple[float, float]:
+        """A shallow fetch spares the host's heap, but must more often be repeated."""
+        search_time += _CALL_TIME
+        if self.rung_slacks is None:
+            return search_time + most * _HEAP_TIME, most
+        reaching = (self.rung_slacks <= slack).mean(axis=0)  # the queries that get so far
+        reranked = self.k + np.diff(RUNGS.clip(self.k, most), prepend=self.k) @ reaching
+        depths = np.append(RUNGS[(self.k < RUNGS) & (most > RUNGS)], most)
+        fetches = np.minimum(depths[:, None] * DEEPER ** np.arange(6), most)
+        shares = np.interp(fetches[:, :-1], RUNGS, reaching) * (fetches[:, :-1] < most)
+        each = search_time + fetches * _HEAP_TIME
+        times = each[:, 0] + np.vecdot(shares, each[:, 1:] + fetches[:, :-1] * self.rerank_time)
+        return float(times.min() + reranked * self.rerank_time), float(depths[times.argmin()])
 
 
 def _covering(needs: Floats, share: float) -> float:

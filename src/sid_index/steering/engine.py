@@ -61,7 +61,8 @@ class HostEngine(Keeper):
     ) -> Explanation:
         state = self._settled()
         passing = Passing(state, only)
-        found = self.searcher.answer(state, queries, passing.within(k), recall, passing)
+        trusted = self.searcher.would_trust(state, queries)
+        found = self.searcher.answer(state, queries, passing.within(k), recall, passing, trusted)
         return explained(state, queries, found)
 
     def calibrate(self, queries: Floats) -> None:

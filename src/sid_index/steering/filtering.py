@@ -18,6 +18,7 @@ from sid_index.filters.filtering import Selection, allowed_rows
 from sid_index.hosts.contents import Labels
 from sid_index.hosts.steered import Mask
 from sid_index.search.vectors import Floats, Rows
+from sid_index.steering.notes import NOTES, add_notes
 from sid_index.steering.rounds import ROUND_THEN_SCAN, SECOND_ROUND, Answer, Rounds, scanned
 from sid_index.steering.scanning import Scan, scan_time
 from sid_index.steering.state import SteeredState
@@ -89,7 +90,7 @@ def search_among(
 ) -> Answer:
     count, share = len(queries), passing.share
     rows, costs = np.empty((count, k), np.int64), np.empty((count, k), np.float32)
-    notes, paths = np.zeros((count, 3), np.float32), np.zeros(count, np.uint8)
+    notes, paths = np.zeros((count, NOTES), np.float32), np.zeros(count, np.uint8)
     unusual, open_, unsafe = np.zeros(count, np.bool_), np.arange(count), []
     affordable, has_fetched = scan_time(state, max(share, 1 / len(_SPREAD)) * state.count), False
     for depth in _depths(k, share):
@@ -111,7 +112,7 @@ def search_among(
         passes &= (ranks <= k) & done[:, None]
         rows[open_[done]] = fetched.rows[passes].reshape(-1, k)
         costs[open_[done]] = fetched.costs[passes].reshape(-1, k)
-        notes[open_] += fetched.notes
+        add_notes(notes, open_, fetched.notes)
         unsafe.append(open_[~is_sound])
         open_, has_fetched = open_[is_sound & ~done], True
     if not has_fetched:

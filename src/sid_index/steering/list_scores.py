@@ -1,9 +1,11 @@
 """Kernels that score every inverted list for a query, and pick those that are worth a scan.
 
 A list's score is the log of the share of the query's neighbours that it is expected to hold, up to
-a constant. Its *need* is the log of its scan time over that share. A search at some effort scans
-the lists whose need is no higher, so each query gets the lists that yield most for their time.
+a constant. Its *need* is about the log of its scan time over that share. A search at some effort
+scans the lists whose need is no higher: those that yield most for their time.
 """
+
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +13,9 @@ from numpy.typing import NDArray
 from sid_index.kernels.compiler import inline, kernel
 from sid_index.kernels.distances import dot
 from sid_index.kernels.memory import FLOAT, FLOATS, INT, Pointer, ahead, keep_until_here, start_of
+from sid_index.kernels.products import REGISTER
 from sid_index.kernels.simd import (
+    Lanes,
     at_most,
     four_totals,
     larger,
@@ -26,15 +30,18 @@ from sid_index.kernels.simd import (
 )
 from sid_index.kernels.structs import Record, StructType
 from sid_index.search.vectors import Floats
+from sid_index.steering.notes import CONTRAST, SURPRISE, WORK
 
 Ints = NDArray[np.int64]
+Four = tuple[Any, Any, Any, Any]
 
 LANES = 16  # the arrays of lists are padded to a multiple of this
 QUERY_FEATURES = 5
+_WIDTH = REGISTER // 4  # floats
 _TILE = 8  # queries that share each load of the centroids
 _TIERS = (1.0, 2.5, np.inf)  # above the least need; the best lists go first, to spare the heap
-# At 1, lists go purely by yield. That is best for the mean, but starves the queries whose neighbours
-# are spread over many lists.
+# At 1, lists go purely by yield. That is best for the mean, but starves the queries whose
+# neighbours are spread over many lists.
 _THRIFT = np.float32(0.5)
 
 SCORER = StructType(
@@ -58,39 +65,39 @@ _scorer_at = SCORER.view
 
 
 @inline
-def _four_products(query: Pointer, rows: tuple[Pointer, ...], dim: int, out: Pointer) -> None:
-    a = b = c = d = splat(np.float32(0), LANES)
-    whole = dim & -LANES
-    for at in range(0, whole, LANES):
-        x = load(query, at, LANES)
-        a, b = a - x * load(rows[0], at, LANES), b - x * load(rows[1], at, LANES)
-        c, d = c - x * load(rows[2], at, LANES), d - x * load(rows[3], at, LANES)
-    if whole < dim:
-        x = load_before(query, whole, LANES, dim)
-        a = a - x * load_before(rows[0], whole, LANES, dim)
-        b = b - x * load_before(rows[1], whole, LANES, dim)
-        c = c - x * load_before(rows[2], whole, LANES, dim)
-        d = d - x * load_before(rows[3], whole, LANES, dim)
-    store(out, 0, four_totals(a, b, c, d))
+def _plus_costs(sums: Four, query: Lanes, rows: Four, by_product: bool) -> Four:
+    a, b, c, d = rows
+    if by_product:
+        return sums[0] - query * a, sums[1] - query * b, sums[2] - query * c, sums[3] - query * d
+    a, b, c, d = query - a, query - b, query - c, query - d
+    return sums[0] + a * a, sums[1] + b * b, sums[2] + c * c, sums[3] + d * d
 
 
 @inline
-def _four_distances(query: Pointer, rows: tuple[Pointer, ...], dim: int, out: Pointer) -> None:
-    a = b = c = d = splat(np.float32(0), LANES)
-    whole = dim & -LANES
-    for at in range(0, whole, LANES):
-        x = load(query, at, LANES)
-        e, f = x - load(rows[0], at, LANES), x - load(rows[1], at, LANES)
-        g, h = x - load(rows[2], at, LANES), x - load(rows[3], at, LANES)
-        a, b, c, d = a + e * e, b + f * f, c + g * g, d + h * h
+def _two_by_four(queries: Any, rows: Four, dim: int, by_product: bool) -> tuple[Lanes, Lanes]:
+    """The costs of four centroids for each of two queries."""
+    zero, whole = splat(np.float32(0), _WIDTH), dim & -_WIDTH
+    first = second = (zero, zero, zero, zero)
+    a, b, c, d = rows
+    for at in range(0, whole, _WIDTH):
+        parts = load(a, at, _WIDTH), load(b, at, _WIDTH), load(c, at, _WIDTH), load(d, at, _WIDTH)
+        first = _plus_costs(first, load(queries[0], at, _WIDTH), parts, by_product)
+        second = _plus_costs(second, load(queries[1], at, _WIDTH), parts, by_product)
     if whole < dim:
-        x = load_before(query, whole, LANES, dim)
-        e = x - load_before(rows[0], whole, LANES, dim)
-        f = x - load_before(rows[1], whole, LANES, dim)
-        g = x - load_before(rows[2], whole, LANES, dim)
-        h = x - load_before(rows[3], whole, LANES, dim)
-        a, b, c, d = a + e * e, b + f * f, c + g * g, d + h * h
-    store(out, 0, four_totals(a, b, c, d))
+        parts = _tail(a, dim), _tail(b, dim), _tail(c, dim), _tail(d, dim)
+        first = _plus_costs(first, _tail(queries[0], dim), parts, by_product)
+        second = _plus_costs(second, _tail(queries[1], dim), parts, by_product)
+    return _totals(first), _totals(second)
+
+
+@inline
+def _tail(row: Pointer, dim: int) -> Lanes:
+    return load_before(row, dim & -_WIDTH, _WIDTH, dim)
+
+
+@inline
+def _totals(sums: Four) -> Lanes:
+    return four_totals(sums[0], sums[1], sums[2], sums[3])
 
 
 @inline
@@ -104,12 +111,15 @@ def _coarse_costs(s: Record, queries: Pointer, count: int, out: Pointer) -> None
             ahead(s.centroids, min(cell + 2, last) * dim),
             ahead(s.centroids, min(cell + 3, last) * dim),
         )
-        for at in range(count):
-            query, costs = ahead(queries, at * dim), ahead(out, at * s.padded + cell)
-            if s.by_product:
-                _four_products(query, rows, dim, costs)
+        for at in range(0, count, 2):
+            other = min(at + 1, count - 1)
+            pair = ahead(queries, at * dim), ahead(queries, other * dim)
+            if s.by_product:  # a constant in each call, so that neither loop tests it
+                first, second = _two_by_four(pair, rows, dim, True)
             else:
-                _four_distances(query, rows, dim, costs)
+                first, second = _two_by_four(pair, rows, dim, False)
+            store(out, at * s.padded + cell, first)
+            store(out, other * s.padded + cell, second)
 
 
 @inline
@@ -215,8 +225,8 @@ def choose_lists(
 ) -> int:
     """Fill `cells` and `coarse`, as the host takes them, with one query's lists after another's.
 
-    `notes` starts with the count of each query's lists and the log spread of its nearest. Returns
-    the count of all, or -1 if a query's costs are not finite.
+    The log spread of a query's nearest list goes in its note of the surprise. Returns the count of
+    all lists, or -1 if a query's costs are not finite.
     """
     s, used = _scorer_at(address), 0
     scratch = np.empty((min(len(queries), _TILE) + 1) * s.padded + QUERY_FEATURES, np.float32)
@@ -233,7 +243,8 @@ def choose_lists(
         count = _pick(s, needs, lowest, effort, ahead(start_of(cells), used))
         for place in range(used, used + count):
             coarse[place] = -costs[cells[place]] if s.by_product else costs[cells[place]]
-        notes[at, 0], notes[at, 1] = count, s.log_spreads[nearest]
+        notes[at, WORK], notes[at, SURPRISE] = count, s.log_spreads[nearest]
+        notes[at, CONTRAST] = features[2]
         used += count
     keep_until_here(scratch)
     return used

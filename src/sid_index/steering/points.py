@@ -15,7 +15,8 @@ from sid_index.search.vectors import Floats, Rows, Vectors, block_slices
 from sid_index.steering.filtering import Passing
 from sid_index.steering.fitting import id_codes_of
 from sid_index.steering.labels import Places
-from sid_index.steering.rounds import RERANKED, ROUND_THEN_SCAN, WORK, Answer
+from sid_index.steering.notes import RERANKED, WORK
+from sid_index.steering.rounds import ROUND_THEN_SCAN, Answer
 from sid_index.steering.searching import Searcher, answer
 from sid_index.steering.state import SteeredState
 

@@ -12,6 +12,7 @@ from sid_index.search.scan import Found
 from sid_index.search.vectors import Floats
 from sid_index.steering.list_model import scored
 from sid_index.steering.list_scores import choose_lists, pad_lists
+from sid_index.steering.notes import NOTES, WORK
 
 _TABLES_AT_ONCE = 2048  # where the host makes a table for each list of each query beforehand
 _MOST_PADDING = 1.1
@@ -24,7 +25,7 @@ def probed(
     mapped, count = host.mapped(queries), len(queries)
     room = count * len(lists.sizes)
     cells, coarse = np.empty(room, np.int64), np.empty(room, np.float32)
-    notes = np.empty((count, 3), np.float32)
+    notes = np.empty((count, NOTES), np.float32)
     used = choose_lists(scorer.address, mapped, effort, cells, coarse, notes)
     if used < 0:
         check_finite(queries, "the queries")
@@ -33,7 +34,7 @@ def probed(
         with host.gate:
             rows, costs = host.probe(mapped, k, cells, coarse, used)
         return rows, costs, notes
-    counts = notes[:, 0].astype(np.int64)
+    counts = notes[:, WORK].astype(np.int64)
     starts = counts.cumsum() - counts
     rows, costs = np.empty((count, k), np.int64), np.empty((count, k), np.float32)
     for group in _alike(counts, lists.pads_freely):

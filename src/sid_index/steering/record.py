@@ -103,7 +103,7 @@ def _check_fit(fit: Fit, count: int, lists: int | None) -> None:
     check_shapes((*cells, BANDS, len(Round._fields)), rounds=table.rounds)
     check_shapes((cells[0], BANDS), edges=table.edges)
     check_shapes(cells, times=table.times)
-    depths = np.where(np.isinf(table.rounds[..., 0]), 1, table.rounds[..., 1])
+    depths = np.where(np.isinf(table.rounds[..., :1]), 1, table.rounds[..., 1:3])
     sane = all(0 < k <= MODEL_KS[-1] for k in table.ks) and (table.times > 0).all()
     require(sane and ((depths >= 1) & (depths < 1 << 20)).all(), "its table is out of range")
     if lists is None:

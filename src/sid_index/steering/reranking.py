@@ -9,6 +9,7 @@ from sid_index.kernels.memory import Pointer, ahead, keep_until_here, start_of
 from sid_index.kernels.structs import Record
 from sid_index.search.keys import NO_KEY, key_cost, key_row, make_key
 from sid_index.search.vectors import BUFFER_SLACK, Floats, decoded, prefetch_vector, store_at
+from sid_index.steering.notes import NEARNESS, RERANKED, SURPRISE
 
 Ints = NDArray[np.int64]
 
@@ -70,6 +71,11 @@ def _rerank(
     return found
 
 
+@inline
+def _log_square(cost: float, lift: float) -> float:
+    return np.log(max(1 + cost / lift if lift > 0 else cost, TINY))
+
+
 @kernel
 def finish(
     originals: int,
@@ -86,9 +92,8 @@ def finish(
 ) -> float:
     """Fill rows and costs (m, at most k) from candidates among `count` rows; rerank if `originals`.
 
-    `longest` is the largest norm for inner products, or else 0. Column 1 of `notes` turns from the
-    log of a scale into the surprise: the log of the k-th squared radius over that scale. Column 2
-    gets the count of exact distances. Returns the highest surprise.
+    `longest` is the largest norm for inner products, or else 0. The note of the surprise starts as
+    the log of the rows' spread. Returns the highest surprise.
     """
     depth, dim, highest = candidates.shape[1], queries.shape[1], -np.inf
     buffer, best = np.empty(dim + BUFFER_SLACK, np.float32), np.empty(k, np.int64)
@@ -108,10 +113,11 @@ def finish(
                 best[place] = make_key(estimated[place], offered[place])
         for place in range(rows.shape[1]):
             rows[at, place], costs[at, place] = key_row(best[place]), key_cost(best[place])
-        square = 1 + key_cost(best[k - 1]) / lift if lift > 0 else key_cost(best[k - 1])
-        notes[at, 1] = np.log(max(square, TINY)) - notes[at, 1]
-        notes[at, 2] = scored
-        highest = max(highest, notes[at, 1])
+        scale = notes[at, SURPRISE]
+        notes[at, SURPRISE] = _log_square(key_cost(best[k - 1]), lift) - scale
+        notes[at, NEARNESS] = _log_square(key_cost(best[0]), lift) - scale
+        notes[at, RERANKED] = scored
+        highest = max(highest, notes[at, SURPRISE])
     keep_until_here(buffer)
     keep_until_here(best)
     return highest

@@ -1,6 +1,6 @@
 """A search in rounds. The first suits a usual query. The radius that it finds may ask for more."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,29 +8,32 @@ from numpy.typing import NDArray
 from sid_index.checks import check_finite
 from sid_index.kernels.threads import for_chunks, thread_count
 from sid_index.search.vectors import Floats
+from sid_index.steering.notes import NOTES, RERANKED, SURPRISE, WORK, add_notes
 from sid_index.steering.probing import probed
 from sid_index.steering.reranking import finish
 from sid_index.steering.scanning import Scan
 from sid_index.steering.state import SteeredState
-from sid_index.steering.table import BANDS, Round, model_for
+from sid_index.steering.table import BANDS, DEEPER, Round, model_for
 
-WORK, SURPRISE, RERANKED = range(3)  # the columns of the notes; work counts lists, or is an effort
 FIRST_ROUND, SECOND_ROUND, ROUND_THEN_SCAN, SCAN = range(4)
 
-_CHUNK_TIME = 3e7  # nanoseconds; an add waits for a chunk, and so does Ctrl-C
+_CHUNK_TIME = 5e7  # nanoseconds; an add waits for a chunk, and so does Ctrl-C
 _CHUNK_SLOTS = 1 << 22  # for lists or candidates
 
 
 class Answer(NamedTuple):
     rows: NDArray[np.int64]
     costs: Floats
-    notes: Floats  # (m, 3)
+    notes: Floats  # (m, NOTES)
     paths: NDArray[np.uint8] | None = None  # None if the first round served every query
     unusual: NDArray[np.bool_] | None = None
 
 
 def scanned(scan: Scan, queries: Floats, k: int) -> Answer:
-    notes, paths = np.zeros((len(queries), 3), np.float32), np.full(len(queries), SCAN, np.uint8)
+    notes, paths = (
+        np.zeros((len(queries), NOTES), np.float32),
+        np.full(len(queries), SCAN, np.uint8),
+    )
     return Answer(*scan.search(queries, k), notes, paths)
 
 
@@ -78,7 +81,7 @@ class Rounds:
             elif self._rounds[band] != self._rounds[0]:
                 *found, more, _ = self._in_chunks(queries[chosen], self._rounds[band])
                 rows[chosen], costs[chosen] = found
-                notes[chosen] += more
+                add_notes(notes, chosen, more)
                 paths[chosen] = np.where(more[:, SURPRISE] < np.inf, SECOND_ROUND, ROUND_THEN_SCAN)
         return Answer(rows, costs, notes, paths, bands > 0)
 
@@ -89,7 +92,7 @@ class Rounds:
         rows, costs = np.empty((count, self._k), np.int64), np.empty((count, self._k), np.float32)
         if count == 1:
             return rows, costs, *self._round(queries, plan, rows, costs)
-        notes = np.empty((count, 3), np.float32)
+        notes = np.empty((count, NOTES), np.float32)
 
         def work(start: int, stop: int) -> None:
             part = slice(start, stop)
@@ -106,28 +109,32 @@ class Rounds:
         """Fill rows and costs. Returns the notes, and the highest surprise."""
         if not queries.flags.writeable:  # spares a compilation
             queries = queries.copy()
-        host, depth = self._host, int(plan.depth)
-        while True:
-            if self._lists is not None:
-                *found, notes = probed(host, self._lists, self._scorer, queries, depth, plan.effort)
-            else:
-                *found, notes = self._searched(queries, depth, int(plan.effort))
-            # Rows that were added meanwhile must not crowd out this state's.
-            if depth >= plan.depth + min(len(host) - self._count, plan.depth):
-                break
-            depth = 2 * int(plan.depth)
-        asked = self._address, self._count, self._table_k, plan.slack, self._fit.longest
-        return notes, finish(*asked, queries, *found, rows, costs, notes)
+        effort, depth, most_depth, slack = plan
+        *found, notes = self._fetched(queries, int(depth), effort)
+        if len(self._host) > self._count:  # rows added meanwhile must not crowd out this state's
+            *found, notes = self._fetched(queries, int(2 * depth), effort)
+        asked = self._address, self._count, self._table_k, slack, self._fit.longest
+        highest = finish(*asked, queries, *found, rows, costs, notes)
+        if depth >= most_depth or (len(notes) == 1 and notes.item(RERANKED) < depth):
+            return notes, highest
+        if len(again := np.flatnonzero(notes[:, RERANKED] >= depth)):  # the test has not stopped
+            deeper = plan._replace(depth=min(DEEPER * depth, most_depth))
+            found = [rows[again], costs[again]]
+            more, _ = self._round(queries[again], deeper, *found)
+            rows[again], costs[again] = found
+            add_notes(notes, again, more)
+        return notes, float(notes[:, SURPRISE].max())
 
-    def _searched(
-        self, queries: Floats, depth: int, effort: int
-    ) -> tuple[NDArray[np.int64], Floats, Floats]:
+    def _fetched(self, queries: Floats, depth: int, effort: float) -> tuple[Any, ...]:
+        """The host's rows and costs, and the first notes."""
+        if self._lists is not None:
+            return probed(self._host, self._lists, self._scorer, queries, depth, effort)
         check_finite(queries, "the queries")
         with self._host.gate:
-            rows, costs = self._host.search(queries, min(depth, len(self._host)), effort)
+            rows, costs = self._host.search(queries, min(depth, len(self._host)), int(effort))
         assert self._fit.spacings is not None
-        notes = np.full((len(queries), 3), effort, np.float32)
-        notes[:, SURPRISE] = log_spacings(self._fit.spacings, rows[:, 0])
+        notes = np.zeros((len(queries), NOTES), np.float32)
+        notes[:, WORK], notes[:, SURPRISE] = effort, log_spacings(self._fit.spacings, rows[:, 0])
         return rows, costs, notes
 
 

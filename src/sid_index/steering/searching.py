@@ -1,21 +1,26 @@
 """Searches on a state of the host engine, under the live check; their audits and their counts."""
 
 import time
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.calibration.audit import Audit, recalls_of
-from sid_index.calibration.levels import Levels, Request
+from sid_index.calibration.levels import Levels, Request, Traffic
 from sid_index.calibration.live import LiveCheck
 from sid_index.calibration.sampling import without_own
-from sid_index.calibration.tuning import KS, MOST_QUERIES, tuned_levels
+from sid_index.calibration.traffic import FEWEST_TO_JUDGE, LOOK_EVERY, TrafficWatch, traffic_of
+from sid_index.calibration.tuning import DEEPEST_CUT, KS, MOST_QUERIES, tuned_levels
+from sid_index.checks import check_finite
 from sid_index.core.state import Settings
 from sid_index.filters.filtering import Selection
 from sid_index.search.scan import Found
 from sid_index.search.vectors import Floats, Rows
 from sid_index.steering.filtering import Passing, search_among
+from sid_index.steering.notes import SIGNALS, WORK
 from sid_index.steering.rounds import ROUND_THEN_SCAN, Answer, Rounds, scanned
 from sid_index.steering.scanning import Scan, compares_rows, costs_in
 from sid_index.steering.state import SteeredState
@@ -23,6 +28,9 @@ from sid_index.steering.state import SteeredState
 Recalls = tuple[float, float]  # to ask the table for: for usual queries, and for unusual ones
 
 _MOST_PLANS = 256
+_CARE = 2.5  # divides the allowed misses, until the traffic is trusted
+_COMPARED_K, _MOST_COMPARED = 10, 1024
+_FARTHEST = 100  # of a signal, which is infinite if nothing was found
 _AUDITED = 1000  # stored points that stand in for queries
 
 
@@ -32,6 +40,8 @@ class Searcher:
     def __init__(self, settings: Settings, levels: Levels | None = None) -> None:
         self.check = LiveCheck(settings.partitions, settings.adapt, levels)
         self.scans = 0
+        self._watch = TrafficWatch(self.check) if settings.adapt else None
+        self._unseen: list[Floats] = []  # notes of lone queries, which the watch gets together
 
     def search(
         self,
@@ -46,14 +56,15 @@ class Searcher:
         stream = check.plain if only is None else check.filtered
         is_due = stream.seen + len(queries) >= stream.due
         started = time.thread_time() if is_due else 0
-        levels, recalls, rounds = state.plans.get((k, recall, only is None)) or _NO_PLAN
+        levels, rounds = state.plans.get((k, recall)) or _NO_PLAN
         if levels is not check.levels:
-            levels = check.levels
-            recalls = levels.recalls(Request(k, recall or state.settings.recall, only is not None))
-            rounds = rounds_for(state, k, recalls) if only is None and state.live is None else None
-            state.plans[k, recall, only is None] = levels, recalls, rounds
-        passing = None if rounds else Passing(state, only)
-        found = answer(state, queries, k, recalls, passing, rounds)
+            levels, rounds = state.plans[k, recall] = self._lone_plan(state, k, recall)
+        if rounds is not None and only is None and len(queries) == 1:
+            passing, found = None, _completed(state, queries, rounds.run(queries))
+            self._note(found.notes)
+        else:
+            passing = Passing(state, only)
+            found = self._watched(state, queries, k, recall, passing)
         stream.seen += len(queries)
         if found.paths is not None:
             self.scans += int(np.count_nonzero(found.paths >= ROUND_THEN_SCAN))
@@ -65,11 +76,55 @@ class Searcher:
         return found.rows, found.costs
 
     def answer(
-        self, state: SteeredState, queries: Floats, k: int, recall: float | None, passing: Passing
+        self,
+        state: SteeredState,
+        queries: Floats,
+        k: int,
+        recall: float | None,
+        passing: Passing,
+        trusted: bool | None = None,
     ) -> Answer:
         """At the learnt effort, but neither counted nor checked."""
         request = Request(k, recall or state.settings.recall, passing.is_filter)
-        return answer(state, queries, k, self.check.levels.recalls(request), passing)
+        return answer(
+            state, queries, k, _recalls(state, self.check.levels, request, trusted), passing
+        )
+
+    def would_trust(self, state: SteeredState, queries: Floats | None) -> bool:
+        """Whether a stream of such queries comes to be trusted. None stands for stored points."""
+        if self._watch is None or state.fit.table is None:
+            return self.check.levels.trusts
+        if queries is None or len(queries) < FEWEST_TO_JUDGE:
+            return queries is None or self.check.levels.trusts
+        return _traffic_like(state, queries).trusted
+
+    def _lone_plan(self, state: SteeredState, k: int, recall: float | None) -> tuple[Any, Any]:
+        """The levels, and the rounds for a lone query if they are all that it needs."""
+        levels, request = self.check.levels, Request(k, recall or state.settings.recall)
+        if state.live is not None or (self._watch is not None and levels.traffic is None):
+            return levels, None
+        return levels, rounds_for(state, k, _recalls(state, levels, request))
+
+    def _note(self, notes: Floats) -> None:
+        self._unseen.append(notes)
+        if len(self._unseen) >= LOOK_EVERY:
+            unseen, self._unseen = self._unseen, []
+            if self._watch is not None and unseen:
+                signals = _signals_in(np.concatenate(unseen))
+                self._watch.follow(signals.sum(axis=0).tolist(), len(signals))
+
+    def _watched(
+        self, state: SteeredState, queries: Floats, k: int, recall: float | None, passing: Passing
+    ) -> Answer:
+        def search() -> tuple[Answer, Floats]:
+            found = self.answer(state, queries, k, recall, passing)
+            return found, _signals_in(found.notes)
+
+        if self._watch is None or state.fit.table is None or recall == 1:
+            return search()[0]
+        if self.check.levels.traffic is None:
+            check_finite(queries, "the queries")  # before the watch numbers them anew
+        return self._watch.answer(queries, search, partial(_compared, state))
 
     def answer_stored(
         self,
@@ -81,7 +136,7 @@ class Searcher:
         passing: Passing,
     ) -> Found:
         """For stored points, each hidden from its own search."""
-        found = self.answer(state, queries, k + 1, recall, passing)
+        found = self.answer(state, queries, k + 1, recall, passing, self.would_trust(state, None))
         return without_own((found.rows, found.costs), own)
 
     def audit(
@@ -101,7 +156,8 @@ class Searcher:
             found = self.answer_stored(state, own, queries, k, recall, passing)
             exact = without_own(scan.search(queries, scan.depth_for(k) + 1), own)
         else:
-            found = self.answer(state, queries, k, recall, passing)[:2]
+            trusted = self.would_trust(state, queries)
+            found = self.answer(state, queries, k, recall, passing, trusted)[:2]
             exact = scan.search(queries, scan.depth_for(k))
         partitions, settings = state.fit.partitions_of(exact[0][:, 0]), state.settings
         costs = _comparable(state, found, exact)
@@ -115,46 +171,88 @@ class Searcher:
             return
         passing, scan = Passing(state, None), Scan(state)
         exact = scan.search(sample, scan.depth_for(KS[-1]))
+        traffic = _traffic_like(state, sample) if len(sample) >= FEWEST_TO_JUDGE else None
+        trusted = traffic is not None and traffic.trusted
 
         def trial(k: int, recalls: Recalls) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-            found = answer(state, sample, k, recalls, passing)
+            found = answer(
+                state, sample, k, recalls if trusted else _careful(state, k, recalls), passing
+            )
             unusual = np.zeros(len(sample), np.bool_) if found.unusual is None else found.unusual
             return recalls_of(_comparable(state, found[:2], exact), exact[1]), unusual
 
         most_k = min(state.fit.table.ks[-1], state.live_count)
         partitions = state.fit.partitions_of(exact[0][:, 0])
-        self.check.levels = tuned_levels(trial, state.settings.recall, partitions, most_k)
+        cut = 0 if traffic is None else DEEPEST_CUT
+        levels = tuned_levels(trial, state.settings.recall, partitions, most_k, cut)
+        self.check.revise(lambda _: replace(levels, traffic=traffic, sampled=traffic))
 
     def refitted(self) -> None:
         """Raises carry over to a new table. Cuts do not."""
-        self.check.levels = self.check.levels.without_cuts()
+        self.check.revise(Levels.without_cuts)
 
 
-_NO_PLAN: tuple[Any, Any, Any] = None, None, None
+_NO_PLAN: tuple[Any, Any] = None, None
 
 
 def answer(
-    state: SteeredState,
-    queries: Floats,
-    k: int,
-    recalls: Recalls,
-    passing: Passing | None,
-    rounds: Rounds | None = None,
+    state: SteeredState, queries: Floats, k: int, recalls: Recalls, passing: Passing
 ) -> Answer:
-    """Among the rows that pass, or else among all rows by the given rounds."""
-    if passing is not None and (passing.is_filter or state.live is not None):
+    if passing.is_filter or state.live is not None:
 
         def stricter(depth: int, factor: float) -> Rounds | None:
             usual, unusual = (1 - (1 - each) / factor for each in recalls)
             return rounds_for(state, depth, (usual, unusual))
 
         return search_among(state, stricter, queries, k, passing)
-    if (rounds := rounds or rounds_for(state, k, recalls)) is None:
+    if (rounds := rounds_for(state, k, recalls)) is None:
         return scanned(Scan(state), queries, k)
-    found = rounds.run(queries)
+    return _completed(state, queries, rounds.run(queries))
+
+
+def _completed(state: SteeredState, queries: Floats, found: Answer) -> Answer:
     if found.paths is not None and (unsafe := found.paths == ROUND_THEN_SCAN).any():
+        k = found.rows.shape[1]
         found.rows[unsafe], found.costs[unsafe] = Scan(state).search(queries[unsafe], k)
     return found
+
+
+def _recalls(
+    state: SteeredState, levels: Levels, request: Request, trusted: bool | None = None
+) -> Recalls:
+    recalls, trusted = levels.recalls(request), levels.trusts if trusted is None else trusted
+    return recalls if trusted else _careful(state, request.k, recalls)
+
+
+def _careful(state: SteeredState, k: int, recalls: Recalls, care: float = _CARE) -> Recalls:
+    """Queries unlike the rows, such as words against sentences, can miss more and not show it."""
+    if (table := state.fit.table) is None:
+        return recalls
+    return table.towards(k, recalls[0], 1 - (1 - recalls[0]) / care), recalls[1]
+
+
+def _compared(state: SteeredState, queries: Floats) -> tuple[NDArray[Any], Floats]:
+    """The share of the allowed misses that trust would add to each query's, and its signals."""
+    recalls, k = (min(state.settings.recall, 0.99),) * 2, _COMPARED_K
+    stricter = _careful(state, k, recalls, 2 * _CARE)
+    trusting, careful = rounds_for(state, k, recalls), rounds_for(state, k, stricter)
+    if trusting is None or careful is None:  # nothing can be shown
+        return np.ones(len(queries)), np.zeros((len(queries), 2), np.float32)
+    found, better = trusting.run(queries), careful.run(queries)
+    missed = 1 - recalls_of(_comparable(state, found[:2], better[:2]), better.costs)
+    return missed / (1 - recalls[0]), found.notes[:, SIGNALS].clip(-_FARTHEST, _FARTHEST)
+
+
+def _traffic_like(state: SteeredState, queries: Floats) -> Traffic:
+    some = queries[:: -(-len(queries) // _MOST_COMPARED)].copy()
+    traffic = traffic_of(*_compared(state, some), errors=0)
+    assert traffic is not None
+    return traffic
+
+
+def _signals_in(notes: Floats) -> Floats:
+    """A scan gives none."""
+    return notes[notes[:, WORK] > 0, SIGNALS].clip(-_FARTHEST, _FARTHEST)
 
 
 def rounds_for(state: SteeredState, k: int, recalls: Recalls) -> Rounds | None:

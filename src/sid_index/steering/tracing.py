@@ -17,7 +17,8 @@ from sid_index.steering.rounds import log_spacings
 from sid_index.steering.scanning import Scan, compares_rows, host_scan
 from sid_index.steering.state import SteeredState
 
-_RUNG = 1.25  # from one effort of the host's to the next
+RUNGS = np.unique(np.geomspace(1, 1 << 13, 48).astype(int))
+_EFFORT_STEP = 1.25  # from one effort of the host's to the next
 _LEAST_BEAM = 8
 _CHUNK = 64
 _STEP_TIME = 400  # rough nanoseconds for a unit of a graph's effort
@@ -65,6 +66,7 @@ class Trace:
     ranks: Floats | None = None  # of each among the host's candidates; infinite if far down
     estimates: Floats | None = None  # the host's cost for each
     leading: Floats | None = None  # the host's least costs
+    ladder: Floats | None = None  # (queries, rungs): the host's costs at the ranks of `RUNGS`
 
     def first(self, count: int) -> "Trace":
         old = self.truth
@@ -74,12 +76,12 @@ class Trace:
         arrays = self.surprises[:count], self.lifts[:count], self.efforts[:count]
         return Trace(truth, *arrays, self.time_curve)
 
-    def slacks(self, k: int) -> Floats:
-        """The least slack at which the rerank for k reaches each of the k."""
-        assert self.estimates is not None and self.leading is not None
+    def slacks(self, k: int, estimates: Floats) -> Floats:
+        """The least slack at which the rerank for k reaches candidates of these costs."""
+        assert self.leading is not None
         kth = np.maximum(self.leading[:, k - 1], self.truth.costs[:, k - 1])[:, None]
         with np.errstate(invalid="ignore", over="ignore"):
-            slacks = (self.estimates[:, :k] - kth) / (np.abs(kth + self.lifts) + TINY)
+            slacks = (estimates - kth) / (np.abs(kth + self.lifts) + TINY)
             return np.where(slacks > 0, slacks, 0).astype(np.float32)
 
     def displaced(self, k: int) -> NDArray[np.bool_]:
@@ -131,7 +133,7 @@ def traced_settings(state: SteeredState, truth: Truth, depth: int) -> Trace:
     host, queries = state.host, truth.sample.queries
     efforts = np.full(truth.rows.shape, np.inf if host.most_effort else 0, np.float32)
     least = _LEAST_BEAM if host.effort_is_depth else 1
-    count = int(np.log(max(host.most_effort / least, 1)) / np.log(_RUNG)) + 2
+    count = int(np.log(max(host.most_effort / least, 1)) / np.log(_EFFORT_STEP)) + 2
     rungs = np.unique(np.geomspace(least, max(host.most_effort, least), count).round())
     hidden = truth.hidden_counts()
     for effort in rungs.astype(int).tolist() if host.most_effort else ():
@@ -172,6 +174,7 @@ def with_ranks(trace: Trace, search: Any, depth: int) -> Trace:
     truth = trace.truth
     ranks, estimates, leading = np.full((3, *truth.rows.shape), np.inf, np.float32)
     hidden = truth.hidden_counts()
+    ladder = np.full((len(hidden), len(RUNGS)), np.inf, np.float32)
     order = np.argsort(hidden, kind="stable")
 
     def work(start: int, stop: int) -> None:
@@ -186,9 +189,12 @@ def with_ranks(trace: Trace, search: Any, depth: int) -> Trace:
         estimates[part] = np.where(places < 0, np.inf, np.take_along_axis(costs, places, axis=1))
         shown = min(costs.shape[1], leading.shape[1])
         leading[part, :shown] = costs[:, :shown]
+        ladder[part, : np.searchsorted(RUNGS, costs.shape[1])] = costs[
+            :, RUNGS[costs.shape[1] > RUNGS]
+        ]
 
     for_chunks(work, len(order), _CHUNK)
-    return replace(trace, ranks=ranks, estimates=estimates, leading=leading)
+    return replace(trace, ranks=ranks, estimates=estimates, leading=leading, ladder=ladder)
 
 
 def _gated(host: Any, queries: Floats, k: int, effort: int) -> Found:

@@ -238,7 +238,7 @@ class FaissLists(FaissCore):
         """For a row and for a list. Only their ratios to each other and to a rerank matter."""
         core = self._core
         if self._is_packed:
-            return core.M2 / 40, 20 * core.M2 if self._has_list_tables else 50
+            return core.M2 / 70, 20 * core.M2 if self._has_list_tables else 30
         if hasattr(core, "pq"):
             return 0.4 * core.pq.M, core.pq.M * core.pq.ksub / 16
         return core.d / 25, 4 * core.d if hasattr(core, "qb") else 100
