@@ -107,8 +107,7 @@ def test_real_queries_raise_an_effort_that_falls_short_and_it_is_saved():
     host = host_of("IVF32,SQ8")
     index = steered(host)
     table = index._engine.state.fit.table
-    table.rounds[:, 1:] = table.rounds[:, :-1].copy()
-    table.rounds[:, 4:] = table.rounds[:, :-4].copy()
+    table.rounds[:, :-3] = table.rounds[:, 1:2]  # all but the highest recalls get a low effort
     assert host_recalls(host, QUERIES, index.search(QUERIES, 10)[1]).mean() < 0.93
 
     index.calibrate(topics(500, 7)[0])

@@ -128,3 +128,20 @@ def test_damaged_and_unsupported_files_are_refused(tmp_path):
         sid_index.augment(host_of("ip", "e4m3"))
     with pytest.raises(TypeError, match=r"Pearson.*multistep"):
         sid_index.augment(host_of("pearson"))
+
+
+@pytest.mark.parametrize(("metric", "dtype"), [("l2sq", "f32"), ("cos", "i8")])
+def test_the_host_engine_steers_it(metric, dtype):
+    rows, queries = np.split(np.random.default_rng(0).standard_normal((2700, 16), "f4"), [2500])
+    host = Index(ndim=16, metric=metric, dtype=dtype, connectivity=8)
+    host.add(np.arange(2500), rows, threads=1)
+    index = sid_index.augment(host, engine="host", vectors=rows, adapt=False)
+    index.add(np.array([7000]), queries[:1])
+    index = pickle.loads(pickle.dumps(index))
+
+    held = rows / np.linalg.norm(rows, axis=1, keepdims=True) if metric == "cos" else rows
+    truth = np.argsort(np.square(held).sum(axis=1) - 2 * queries @ held.T, axis=1)[1:, :10]
+    keys = index.search(queries, 10).keys
+    assert keys[0, 0] == 7000
+    assert (keys[1:, :, None] == truth[:, None]).any(axis=2).mean() >= 0.95
+    assert set(index.explain(queries).reason) != {"scan"}

@@ -1,6 +1,6 @@
 """What an adapter provides so that the host engine can steer its host's own search.
 
-Beside the four functions of every adapter, it offers those of `SteeringAdapter`.
+Beside the functions of every adapter, it offers those of `SteeringAdapter`.
 """
 
 from abc import ABC, abstractmethod
