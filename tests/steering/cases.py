@@ -2,6 +2,7 @@
 
 import faiss
 import numpy as np
+import pytest
 
 import sid_index
 
@@ -30,7 +31,12 @@ def host_of(factory, rows=ROWS, metric=faiss.METRIC_L2, ids=None):
 
 
 def steered(host, **options):
-    return sid_index.augment(host, engine="host", adapt=False, **options)
+    try:
+        return sid_index.augment(host, engine="host", **{"adapt": False} | options)
+    except ValueError as error:
+        if "needs FAISS" in str(error):
+            pytest.skip(str(error))
+        raise
 
 
 def exact_recalls(rows, queries, ids, passing=slice(None), by_product=False):

@@ -21,8 +21,6 @@ from steering.cases import (
     topics,
 )
 
-import sid_index
-
 
 def near_copies():
     basis = noise(6, 32)
@@ -95,7 +93,7 @@ def test_filters_and_removals_that_exclude_the_querys_topic():
 @pytest.mark.parametrize("factory", ["IVF32,SQ8", "IVF32,PQ8x4fsr"])
 def test_the_live_check_measures_the_recall_that_queries_get(factory):
     host = host_of(factory)
-    index = sid_index.augment(host, recall=0.8)
+    index = steered(host, recall=0.8, adapt=True)
     recalls = host_recalls(host, QUERIES, alone(index, QUERIES, 10)[1])
     index.maintain()
 

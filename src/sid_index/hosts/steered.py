@@ -39,6 +39,11 @@ class Errors(NamedTuple):
     doubt: float  # how many times as many neighbours real queries may miss as rows so moved
 
 
+def widest_beam(count: int) -> int:
+    """The `most_effort` for a graph of so many rows, beyond which a scan is as quick."""
+    return min(max(count // 60, 128), 4096, count // 8)
+
+
 class SteeredHost(ABC):
     """A private copy of a host, whose ids are its row numbers. Rows are only ever appended.
 

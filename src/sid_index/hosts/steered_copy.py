@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 from sid_index.hosts.adapter import damaged
 from sid_index.hosts.contents import Arrays, Blueprint, Contents, Labels
 from sid_index.hosts.reading import read_host, write_host
-from sid_index.hosts.steered import Mask, SteeredHost, Steering
+from sid_index.hosts.steered import Mask, SteeredHost, Steering, widest_beam
 from sid_index.search.vectors import Floats, Rows, Vectors
 
-_MOST_EFFORT = 4096
 _ROWS_PER_WRITE = 64  # searches wait for so many to be added
 
 
@@ -52,7 +51,7 @@ class CopiedHost(SteeredHost):
 
     @property
     def most_effort(self) -> int:  # type: ignore[override]
-        return min(_MOST_EFFORT, len(self) // 8)
+        return widest_beam(len(self))
 
     def appended(self, rows: Floats) -> Self:
         for start in range(0, len(rows), _ROWS_PER_WRITE):

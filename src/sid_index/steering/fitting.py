@@ -91,11 +91,14 @@ def _measured_fit(state: SteeredState, measures: Measures) -> Fit:
 
 
 def _calibrated(state: SteeredState, measures: Measures, rng: np.random.Generator) -> SteeredState:
-    ks = [k for k in KS if 8 * k <= state.count]
+    host, most_k = state.host, state.count // 8
+    if host.effort_is_depth and host.most_effort:
+        most_k = min(most_k, host.most_effort // 2)
+    ks = [k for k in KS if k <= most_k]
     shallow, kinds, doubt = _stand_ins(state, measures, rng)
     third = np.arange(0, len(kinds), 3)
     deep = Truth.of(state, _part_of(shallow.sample, third), ks[-1])
-    if state.host.lists is not None:
+    if host.lists is not None:
         state = _with_model(state, measures, (shallow, kinds), (deep, kinds[third]))
     traces: dict[int, tuple[Trace, NDArray[Any]]] = {}
     for truth, their_kinds, their_ks in (

@@ -18,7 +18,7 @@ from sid_index.steering.scanning import Scan, compares_rows, host_scan
 from sid_index.steering.state import SteeredState
 
 RUNGS = np.unique(np.geomspace(1, 1 << 13, 48).astype(int))
-_EFFORT_STEP = 1.25  # from one effort of the host's to the next
+_EFFORT_STEP = 1.3  # from one effort of the host's to the next
 _LEAST_BEAM = 8
 _CHUNK = 64
 _STEP_TIME = 400  # rough nanoseconds for a unit of a graph's effort

@@ -13,7 +13,7 @@ from sid_index.hosts.contents import Arrays, Blueprint, Labels
 from sid_index.hosts.faiss_host import files
 from sid_index.hosts.faiss_host.coding import coding_of
 from sid_index.hosts.faiss_host.forks import fork_safe
-from sid_index.hosts.faiss_host.parts import Parts, is_ivf, take_apart
+from sid_index.hosts.faiss_host.parts import Parts, is_fast_scan, is_ivf, name_of, take_apart
 from sid_index.hosts.faiss_host.reader import (
     blueprint_of,
     check_index,
@@ -21,6 +21,7 @@ from sid_index.hosts.faiss_host.reader import (
     originals_of,
     stored_rows,
 )
+from sid_index.hosts.faiss_host.steered_calls import RELEASE
 from sid_index.hosts.faiss_host.steered_cores import (
     core_of,
     core_settings,
@@ -41,6 +42,8 @@ def prefers_steering(source: Any, has_originals: bool, graph_bytes: float) -> bo
     with _opened(source) as (root, _):
         parts = take_apart(root)
         coding, store = coding_of(parts.best_store), parts.store
+        if _least_release(parts) > RELEASE:
+            return False
         if not has_originals and not coding.is_readable:
             return True
         if not is_ivf(store) or store.code_size >= 4 * store.d:
@@ -56,6 +59,11 @@ def steer(source: Any, metric: str | None, vectors: NDArray[Any] | None) -> Stee
     with _opened(source) as (root, release):
         parts = take_apart(root)
         check_index(parts, metric, vectors)
+        if (least := _least_release(parts)) > RELEASE:
+            raise ValueError(
+                f"The host engine needs FAISS {least[0]}.{least[1]} or later for this "
+                f"{name_of(core_of(parts))}. Upgrade FAISS, or use engine='graph'."
+            )
         blueprint, core = blueprint_of(parts, vectors is not None), core_of(parts)
         labels, order = labels_of(parts, release)
         if vectors is not None:
@@ -98,6 +106,14 @@ def _opened(source: Any) -> Iterator[tuple[Any, Release]]:
     file = MappedFile(source)
     with files.faults_explained():
         yield files.open_index(file), file.release
+
+
+def _least_release(parts: Parts) -> tuple[int, int]:
+    """Earlier ones refuse the parameters of a search, or misread lists that are given."""
+    core = core_of(parts)
+    if parts.is_binary and (is_ivf(core) or parts.graph_index is not None):
+        return 1, 14
+    return (1, 13) if is_ivf(core) and is_fast_scan(core) and core.by_residual else (0, 0)
 
 
 def _list_ids(parts: Parts, labels: Labels) -> Labels | None:

@@ -10,6 +10,8 @@ from sid_index.hosts.faiss_host.forks import one_thread
 from sid_index.hosts.steered import Mask
 from sid_index.search.scan import Found
 
+RELEASE = tuple(map(int, faiss.__version__.split(".")[:2]))
+
 
 def searched(index: Any, queries: NDArray[Any], k: int, params: Any = None) -> Found:
     """On one thread, since the engine shares out the queries, and must survive a fork."""

@@ -14,7 +14,7 @@ from sid_index.hosts.faiss_host.empty import deserialised, mend, serialised_empt
 from sid_index.hosts.faiss_host.forks import fork_safe
 from sid_index.hosts.faiss_host.parts import Parts, downcast, is_ivf, take_apart
 from sid_index.hosts.faiss_host.quantised import Bits, Coding
-from sid_index.hosts.faiss_host.steered_calls import searched
+from sid_index.hosts.faiss_host.steered_calls import RELEASE, searched
 from sid_index.hosts.faiss_host.steered_errors import likely_errors
 from sid_index.hosts.faiss_host.stores import codes_at
 from sid_index.hosts.faiss_host.trial import SKIP_SEARCH_TABLES, read_in_place
@@ -53,6 +53,8 @@ class FaissCore(SteeredHost):
 
     def takes_masks(self) -> bool:
         """Which classes take a selector differs between releases, so one is tried."""
+        if RELEASE < (1, 14) and hasattr(self._store, "aq"):  # trying would end the process
+            return False
         if self._takes_masks is None:
             try:
                 with self.gate:

@@ -12,11 +12,10 @@ from sid_index.hosts.faiss_host.forks import fork_safe
 from sid_index.hosts.faiss_host.steered_calls import selector_of
 from sid_index.hosts.faiss_host.steered_cores import FaissCore, serialised
 from sid_index.hosts.faiss_host.stores import codes_at, put_codes
-from sid_index.hosts.steered import Mask
+from sid_index.hosts.steered import Mask, widest_beam
 from sid_index.search.scan import Found, Scanner
 from sid_index.search.vectors import Floats, Rows, Vectors
 
-_MOST_EFFORT = 4096
 _ROWS_PER_WRITE = 64  # searches wait for so many to be added
 
 
@@ -31,7 +30,7 @@ class FaissRows(FaissCore):
 
     @property
     def most_effort(self) -> int:  # type: ignore[override]
-        return min(_MOST_EFFORT, len(self) // 8) if self._is_graph else 0
+        return widest_beam(len(self)) if self._is_graph else 0
 
     @property
     def nbytes(self) -> int:
