@@ -28,7 +28,7 @@ def test_a_flat_group_is_held_in_its_own_dimensions_and_others_are_skipped(mixed
     points, index = mixed
     assert [part.to_host().d for part in index.parts] == [4, 24]
     queries = sources(200, seed=5)
-    assert index.router.visits(queries, index.router.ratio_for(10, 0.01)).mean() < 0.55
+    assert index._searcher.unchecked(queries, 10, None).visits.mean() < 1.6
     distances, ids = index.search(queries, 10)
     found = recalls(ids - 100, nearest(points, 10, queries)[0])
     assert min(found[:200].mean(), found[200:].mean()) >= 0.95

@@ -4,16 +4,17 @@ from contextlib import ExitStack
 
 import numpy as np
 
+from sid_index.composite.router import Router, as_points
 from sid_index.core.fitting import fit
 from sid_index.core.state import Settings
 from sid_index.hosts.making import make_host
 from sid_index.hosts.reading import codec_for, read_host
 from sid_index.search.vectors import Vectors
+from sid_index.sharding import layout
 from sid_index.sharding.fleet import Fleet
 from sid_index.sharding.index import ShardedIndex
 from sid_index.sharding.layout import ShardMap
 from sid_index.sharding.regions import draw_regions
-from sid_index.sharding.router import Router, lifted
 from sid_index.sharding.store import Store
 
 
@@ -65,13 +66,13 @@ class LocalFleet(Fleet):
         return {shard: job(self.stores[shard], *arguments) for shard, arguments in calls.items()}
 
 
-def local_index(folder, base, shards, metric="l2", at_random=False):
+def local_index(folder, base, shards, metric="l2", at_random=False, adapt=False):
     blueprint = read_host(make_host(base[:0], "IDMap2,Flat", metric)).blueprint
-    rows, settings = codec_for(blueprint).to_stored(base), Settings(metric, adapt=False)
+    rows, settings = codec_for(blueprint).to_stored(base), Settings(metric, adapt=adapt)
     router, owners = None, np.arange(len(rows)) % shards
     if not at_random:
         radius = None if metric == "l2" else float(np.linalg.norm(rows, axis=1).max())
-        router = Router.of(*draw_regions(lifted(rows[:6000], radius), shards, 0), shards, radius)
+        router = Router.of(*draw_regions(as_points(rows[:6000], radius), shards, 0), shards, radius)
         owners = router.from_rows(rows).argmin(axis=1)
     fleet, calls = LocalFleet(folder, shards), {}
     for shard in range(shards):
@@ -80,6 +81,12 @@ def local_index(folder, base, shards, metric="l2", at_random=False):
         calls[shard] = state, blueprint
     fleet.fill(Store.create, calls)
     plan = ShardMap(settings, blueprint, router, len(rows), np.zeros(shards, np.int64))
-    index = ShardedIndex(fleet, plan, ExitStack())
-    index.calibrate()
-    return index, fleet
+    return ShardedIndex(fleet, plan, None, ExitStack()), fleet
+
+
+def local_load(saved, folder):
+    plan, calibration, generation = layout.read(saved)
+    folder.mkdir()
+    fleet = LocalFleet(folder, len(plan.allowances))
+    fleet.fill(Store.restore, {at: (generation / str(at), True) for at in range(len(fleet))})
+    return ShardedIndex(fleet, plan, calibration, ExitStack())

@@ -2,14 +2,17 @@
 
 import os
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import faiss
+import hnswlib
 import numpy as np
 import pytest
 import ray
 import requests
 from sharding.rig import exact_costs, lowest_partition, mixture, recalls
+from sharding.second_node import LOOPBACK, PRIVATE, second_node
 
 import sid_index
 from sid_index.core.fitting import NEIGHBOURS
@@ -32,7 +35,7 @@ def index(tmp_path_factory):
     folder = tmp_path_factory.mktemp("vectors")
     np.save(folder / "a.npy", BASE[:5000])
     np.save(folder / "b.npy", np.asfortranarray(BASE[5000:], np.float64))
-    with sid_index.shard([folder / "a.npy", folder / "b.npy"], 3) as index:
+    with sid_index.shard([folder / "a.npy", folder / "b.npy"], 3, adapt=False) as index:
         yield index
 
 
@@ -60,7 +63,7 @@ def test_ray_listens_on_loopback_only(index):
     processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
     sockets = [each for p in processes if p.is_running() for each in p.net_connections()]
     addresses = {each.laddr.ip for each in sockets if each.status == "LISTEN"}
-    assert addresses and addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+    assert addresses and addresses <= LOOPBACK
     assert pid_of(index.actors[0]) in [process.pid for process in processes]
 
 
@@ -126,6 +129,13 @@ def test_index_files_split_at_random_are_all_visited(tmp_path):
         assert (index.shards_visited(QUERIES) == 2).all()
 
 
+def test_attributes_and_selectors_reach_the_actors(index):
+    index.upsert([5, 6], BASE[[5, 6]], attributes={"tenant": ["a", "b"]})
+    only = faiss.SearchParameters(sel=faiss.IDSelectorRange(6, 99))
+    found = index.search(QUERIES[:1], 2, where={"tenant": {"$gte": "a"}}, params=only)[1]
+    assert found.tolist() == [[6, -1]]
+
+
 def test_a_dataset_is_read_by_its_columns():
     import ray.data
 
@@ -142,3 +152,68 @@ def test_a_slice_of_a_memory_map_is_read_from_its_file(tmp_path):
     (piece,) = sources.pieces_of_arrays([np.load(tmp_path / "rows.npy", mmap_mode="r")[100:900]])
     assert isinstance(piece, sources.FileRows)
     np.testing.assert_array_equal(piece.read()[0], BASE[100:900])
+
+
+def nodes_of(index):
+    own_node = lambda: ray.get_runtime_context().get_node_id()  # noqa: E731
+    return ray.get([actor.run.remote(own_node) for actor in index.actors])
+
+
+def kill_node_in(node, index, target, call, marker):
+    """Make a call, and kill the node once one of its actors has run `target` for that call."""
+
+    def arm():
+        import pkgutil
+
+        owner, name = target.rsplit(".", 1)
+        original = getattr(owner := pkgutil.resolve_name(owner), name)
+        setattr(owner, name, lambda *args: (original(*args), marker.touch(), time.sleep(600)))
+
+    homes = nodes_of(index)
+    assert node.id in homes and len(set(homes)) == 2
+    assert node.addresses() <= LOOPBACK
+    assert all(each.environ().items() >= PRIVATE.items() for each in node.processes()[:3])
+    ray.get(index.actors[homes.index(node.id)].run.remote(arm))
+    with ThreadPoolExecutor(1) as pool:
+        result = pool.submit(call)
+        while not marker.exists() and not result.done():
+            time.sleep(0.05)
+        node.kill()
+    answer = result.result()
+    assert marker.exists() and node.id not in nodes_of(index)
+    return answer
+
+
+def test_a_node_killed_during_searches_costs_no_answer(tmp_path):
+    with second_node() as node, sid_index.shard(BASE[:2000], 2, adapt=False) as index:
+        index.add(QUERIES[:9])
+        expected = index.search(QUERIES, 10)
+
+        def searches():
+            with ThreadPoolExecutor(3) as pool:
+                return list(pool.map(lambda _: index.search(QUERIES, 10), range(6)))
+
+        target = "sid_index.core.planning.Plan.run"
+        for found in kill_node_in(node, index, target, searches, tmp_path / "reached"):
+            np.testing.assert_array_equal(found, expected)
+
+
+def test_a_node_killed_during_a_change_to_hnswlib_shards_applies_it_once(tmp_path):
+    paths, labels = [tmp_path / f"{part}.bin" for part in range(2)], 2 * np.arange(2000)
+    for path, rows in zip(paths, np.split(np.arange(2000), 2), strict=True):
+        host = hnswlib.Index("cosine", 24)
+        host.init_index(len(rows), M=8)
+        host.add_items(BASE[rows], labels[rows])
+        host.mark_deleted(labels[rows[0]])
+        host.save_index(str(path))
+    with second_node() as node, sid_index.shard(paths, metric="cosine") as index:
+        new, target = 5000 + np.arange(40), "sid_index.sharding.store.write_record"
+        add = lambda: index.add_with_ids(BASE[2000:2040], new)  # noqa: E731
+        kill_node_in(node, index, target, add, tmp_path / "reached")
+        live = np.delete(np.arange(2040), [0, 1000])
+        ids = np.append(labels, new)[live]
+        assert index.ids.tolist() == ids.tolist()
+        found = np.searchsorted(ids, index.search(QUERIES, 10)[1])
+        assert recalls(exact_costs(BASE[live], QUERIES, "cosine"), found).mean() >= 0.95
+        index.maintain()
+        assert index.stats()["recall"] >= 0.95

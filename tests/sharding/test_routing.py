@@ -7,9 +7,9 @@ from scipy.stats import spearmanr
 from sharding.rig import exact_costs, local_index, lowest_partition, mixture, recalls
 
 import sid_index
+from sid_index.composite.router import NO_NEIGHBOUR_BEYOND, Router, remoteness
 from sid_index.core.fitting import NEIGHBOURS
 from sid_index.sharding.regions import draw_regions
-from sid_index.sharding.router import NO_NEIGHBOUR_BEYOND, Router, remoteness
 
 
 @pytest.fixture(scope="module")
@@ -17,7 +17,7 @@ def walked(tmp_path_factory):
     """Shards that are large enough to have graphs."""
     base, queries = mixture(24_000, 128), mixture(1000, 128, seed=1)
     index, fleet = local_index(tmp_path_factory.mktemp("shards"), base, 3)
-    assert any(store.core.state.graph is not None for store in fleet.stores)
+    assert any(store.engine.state.graph is not None for store in fleet.stores)
     return index, queries, exact_costs(base, queries)
 
 
@@ -80,7 +80,7 @@ def test_structural_id_is_that_of_the_whole_data_at_the_borders_too(tmp_path, at
     whole = sid_index.estimate(base, k=NEIGHBOURS)
     apart = np.empty_like(whole)
     for store in fleet.stores:
-        apart[store.labels()] = store.core.state.structural_id
+        apart[store.labels()] = store.engine.state.structural_id
     assert np.abs(index.structural_id / whole - 1).mean() < 0.015 < np.abs(apart / whole - 1).mean()
     assert spearmanr(index.structural_id, whole).statistic > 0.98
     assert np.ptp(np.bincount(index.partitions)) <= 1

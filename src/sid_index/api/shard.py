@@ -32,6 +32,7 @@ def shard(
     recall: float = 0.95,
     queries: Any = None,
     partitions: int = 5,
+    adapt: bool = True,
     folder: AnyPath | None = None,
     actor_options: Mapping[str, Any] | None = None,
     seed: int = 0,
@@ -45,11 +46,11 @@ def shard(
     ids: one whole number for each vector, or the name of a Dataset's column of them.
     column: the Dataset's column of vectors, if it has others.
     queries: a sample of real queries to calibrate on.
+    adapt: whether a sample of real queries is checked against exact search, and sets the effort.
     folder: where the shards keep their working files. On a cluster, all machines must share it.
     actor_options: Ray's options for each actor. `num_cpus` also sets its threads.
     """
-    # A shard sees its neighbours' queries too, which it would take for drift.
-    options = checked_options(recall, partitions, "structural", False, seed)
+    options = checked_options(recall, partitions, "structural", adapt, seed)
     settings = Settings(as_metric("l2" if metric is None else metric), *options)
     count = None if shards is None else as_count(shards, "shards", most=MAX_SHARDS)
     if (column is not None or isinstance(ids, str)) and not sources.is_dataset(vectors):
@@ -66,15 +67,16 @@ def shard(
         resources.enter_context(cluster.connected())
         home = None if folder is None else Path(folder)
         fleet = resources.enter_context(deployed(count, home, actor_options or {}))
-        index = ShardedIndex(fleet, fill(fleet, settings, queries), held := ExitStack())
-        index.calibrate(queries)
+        index = ShardedIndex(fleet, fill(fleet, settings, queries), None, held := ExitStack())
+        if queries is not None:
+            index.calibrate(queries)
         held.enter_context(resources.pop_all())
     return index
 
 
 def load_sharded(path: Path, mmap: bool, verify: bool) -> ShardedIndex:
     try:
-        plan, saved = layout.read(path.resolve())
+        plan, calibration, saved = layout.read(path.resolve())
         count = len(plan.allowances)
         with ExitStack() as resources:
             resources.enter_context(cluster.connected())
@@ -82,7 +84,9 @@ def load_sharded(path: Path, mmap: bool, verify: bool) -> ShardedIndex:
             home = None if cluster.is_one_machine() else path.resolve().parent
             fleet = resources.enter_context(deployed(count, home, {}, mmap))
             fleet.fill(Store.restore, {each: (saved / str(each), verify) for each in range(count)})
-            return ShardedIndex(fleet, plan, resources.pop_all())
+            index = ShardedIndex(fleet, plan, calibration, held := ExitStack())
+            held.enter_context(resources.pop_all())
+            return index
     except ValueError as error:
         raise ValueError(f"Cannot load {path}. {error}") from error
 

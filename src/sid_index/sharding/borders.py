@@ -11,15 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from sid_index.composite.merging import merge_into
+from sid_index.composite.parts import Job
+from sid_index.composite.router import Router, remoteness
 from sid_index.core.fitting import NEIGHBOURS
 from sid_index.dimension.diffusion import SMOOTHING_POWER, into_weights, smoothed
 from sid_index.dimension.estimation import run_estimator
 from sid_index.dimension.neighbourhood import Neighbourhood
 from sid_index.progress import stage
 from sid_index.search.vectors import Floats, Vectors, block_slices
-from sid_index.sharding.fleet import Fleet, Job
-from sid_index.sharding.router import Router, remoteness
-from sid_index.sharding.searching import merge_into
+from sid_index.sharding.fleet import Fleet
 from sid_index.sharding.store import ShardError, Store
 
 Keys = NDArray[np.int64]  # a shard in the high half, and a place among its live rows in the low
@@ -146,14 +147,11 @@ def _estimated(peers: _Peers, points: Floats, router: Router | None, limit: floa
 
 
 def _nearest(store: Store, points: Floats) -> Any:
-    return store.distinct.neighbours(points, NEIGHBOURS + 1)
+    return store.distinct.neighbours(points, NEIGHBOURS)
 
 
 def _keyed(shard: int, found: Any) -> tuple[Keys, Floats]:
-    """Without the point's own copy, if it came first, or else without the last."""
     places, radii = found
-    is_copy = radii[:, :1] == 0
-    places, radii = (np.where(is_copy, each[:, 1:], each[:, :-1]) for each in (places, radii))
     return places.clip(0).astype(np.int64) + (shard << 32), radii
 
 

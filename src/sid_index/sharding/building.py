@@ -9,7 +9,8 @@ import ray
 from numpy.typing import NDArray
 
 from sid_index.checks import check_finite, check_size
-from sid_index.core.fitting import fit, norms_of, wants_graph
+from sid_index.composite.router import Router, as_points
+from sid_index.core.fitting import fit, norms_of
 from sid_index.core.state import HIDDEN, LIVE, Settings
 from sid_index.hosts.contents import Blueprint, Labels
 from sid_index.hosts.ids import as_labels
@@ -21,11 +22,8 @@ from sid_index.search.vectors import Floats, Vectors
 from sid_index.sharding import regions
 from sid_index.sharding.fleet import Fleet, answer_of
 from sid_index.sharding.layout import ShardMap
-from sid_index.sharding.router import Router, lifted
 from sid_index.sharding.sources import Piece
 from sid_index.sharding.store import Store
-
-_TRIAL_SHAPE = (2500, 256)  # about the least that gets a graph
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,6 @@ def from_vectors(
     with stage("Drawing the regions"):
         router, largest_id = _router_for(fleet, parts, blueprint, settings)
     with stage("Building the shards"):
-        _compile_once(fleet, sum(part.count for part in parts), dim)
         sorted_parts = [
             fleet.start(turn, _sort, part, blueprint, router, results=len(fleet) + 1)
             for turn, part in enumerate(parts)
@@ -80,7 +77,6 @@ def from_files(
     settings = replace(settings, metric=blueprints[0].metric)
     offsets = np.cumsum([0, *counts[:-1]]) * blueprints[0].renumbers
     with stage("Building the shards"):
-        _compile_once(fleet, sum(counts), blueprints[0].dim)
         calls = {
             shard: (path, metric, offsets[shard], settings) for shard, path in enumerate(paths)
         }
@@ -125,18 +121,9 @@ def _router_for(
     ]
     samples, norms, largest_ids = zip(*fleet.spread(_survey, calls), strict=True)
     radius = None if settings.metric == "l2" else max(norms)
-    sample = lifted(np.concatenate(samples), radius)
+    sample = as_points(np.concatenate(samples), radius)
     centres, owners = regions.draw_regions(sample, len(fleet), settings.seed)
     return Router.of(centres, owners, len(fleet), radius), max(largest_ids)
-
-
-def _compile_once(fleet: Fleet, count: int, dim: int) -> None:
-    """One actor on each machine fills the cache of kernels, which all would otherwise compile."""
-    if wants_graph(count // len(fleet), dim):
-        machines = fleet.spread(_machine, [()] * len(fleet))
-        turns = {machine: turn for turn, machine in enumerate(machines)}.values()
-        for turn, result in [(turn, fleet.start(turn, _trial)) for turn in turns]:
-            answer_of(result, turn)
 
 
 def _check_queries(blueprint: Blueprint, queries: Any) -> None:
@@ -161,16 +148,6 @@ def _check_alike(first: Blueprint, other: Blueprint, path: Path) -> None:
             f"{path} transforms vectors unlike the first shard, so their distances cannot be "
             "compared. Fill all shards from one trained index, or pass the vectors."
         )
-
-
-def _machine() -> str:
-    return ray.get_runtime_context().get_node_id()
-
-
-def _trial() -> None:
-    count, rng = _TRIAL_SHAPE[0], np.random.default_rng(0)
-    rows = rng.random((count, 4), np.float32) @ rng.random((4, _TRIAL_SHAPE[1]), np.float32)
-    fit(Settings("l2"), Vectors.copy_of(rows), np.arange(count), np.full(count, LIVE, np.uint8))
 
 
 def _shape_of(piece: Piece) -> tuple[int, ...]:

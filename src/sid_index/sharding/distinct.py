@@ -1,4 +1,4 @@
-"""A shard's live rows, with the copies of a vector counted as one."""
+"""A shard's live rows, with each group of equal rows and near copies counted as one point."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,43 +7,47 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.core.state import State
-from sid_index.neighbours.walking import Neighbours, neighbours_of
+from sid_index.neighbours.knn import Neighbours, knn
+from sid_index.search.effort import Effort
 from sid_index.search.estimates import EUCLIDEAN
 from sid_index.search.vectors import Floats
-from sid_index.search.walk import Effort, Walk
+from sid_index.search.walk import Walk
 
 _EFFORT, _BUDGET = Effort.fixed(1.05), 2000
 
 
 @dataclass(frozen=True, eq=False)
 class Distinct:
-    """Shards name a row to each other by its place among the live rows, which a refit keeps."""
+    """A group lies at its node's vector, and is named by the place of its oldest live row."""
 
     state: State
-    representatives: NDArray[np.int32]  # the rows that stand for a live vector
-    copies: NDArray[Any]  # per row, the live rows that it stands for
-    places: NDArray[np.int32]  # per row, the place of the first of those
+    nodes: NDArray[np.int32]  # of the groups that have a live row
+    places: NDArray[np.int32]  # per row, the place of the group whose node it is, or -1
 
     @classmethod
     def of(cls, state: State) -> "Distinct":
-        """From a settled state. The arrays have one more entry, which a row of -1 reads."""
-        representatives, size = (
-            state.representatives[state.live_in_order],
-            len(state.representatives) + 1,
-        )
-        copies, places = np.bincount(representatives, minlength=size), np.full(size, -1, np.int32)
-        places[representatives[::-1]] = np.arange(len(representatives))[::-1]
-        return cls(state, np.flatnonzero(copies).astype(np.int32), copies, places)
+        """From a settled state. `places` has one more entry, which a row of -1 reads."""
+        nodes, firsts = np.unique(state.representatives[state.live_in_order], return_index=True)
+        places = np.full(len(state.representatives) + 1, -1, np.int32)
+        places[nodes] = firsts
+        return cls(state, nodes.astype(np.int32), places)
 
     def vectors_at(self, places: Any) -> Floats:
-        return self.state.vectors.take(self.state.live_in_order[places])
+        """Of the nodes of these rows' groups."""
+        state = self.state
+        return state.vectors.take(state.representatives[state.live_in_order[places]])
 
     def neighbours(self, points: Floats, k: int) -> Neighbours:
-        """Places and Euclidean distances (m, k), padded with -1 and inf."""
-        state, walk = self.state, None
-        if state.graph is not None and len(self.representatives) > len(state.nodes) / 2:
-            graph = replace(state.graph, vectors=state.vectors, form=EUCLIDEAN, duplicates=None)
-            allowed = None if state.live is None else self.copies[:-1] > 0
-            walk = Walk(graph, k, _EFFORT, allowed, budget=_BUDGET)
-        rows, radii = neighbours_of(state.vectors, self.representatives, k, walk, points)
+        """Places and Euclidean distances (m, k) of the groups other than each point's own."""
+        state, walk, copy_radius = self.state, None, 0.0
+        if state.graph is not None:
+            copy_radius = state.graph.copy_radius
+            if len(self.nodes) > len(state.nodes) / 2:
+                ungrouped: dict[str, Any] = {"duplicates": None, "spreads": None}
+                graph = replace(state.graph, vectors=state.vectors, form=EUCLIDEAN, **ungrouped)
+                allowed = None if state.live is None else self.places[:-1] >= 0
+                walk = Walk(graph, k + 1, _EFFORT, allowed, budget=_BUDGET)
+        rows, radii = knn(state.vectors, self.nodes, k + 1, points, walk=walk)
+        is_own = radii[:, :1] <= copy_radius
+        rows, radii = (np.where(is_own, each[:, 1:], each[:, :-1]) for each in (rows, radii))
         return self.places[rows], radii

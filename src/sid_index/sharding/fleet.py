@@ -1,19 +1,20 @@
 """One Ray actor for each shard. Ray restarts an actor that dies, and repeats its calls."""
 
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import ray
 
+from sid_index.composite.parts import Calls, Job, Parts
 from sid_index.kernels.threads import using_threads
 from sid_index.sharding.cluster import session
+from sid_index.sharding.compiling import compile_in_turns
 from sid_index.sharding.store import ShardError, Store
 
-Job = Callable[..., Any]
-Calls = Mapping[int, tuple[Any, ...]]  # the arguments for each shard that is asked
-
 _RETRIES = 4  # of one call, so that a call that itself kills its actor comes to an end
+_PATIENCE = 180  # seconds, for Ray to move an actor off a machine that has died
 _AT_ONCE = 8  # calls in an actor, which must answer its peers while it waits for them
 
 
@@ -22,6 +23,7 @@ class Shard:
 
     def __init__(self, folder: Path, threads: int, mmap: bool) -> None:
         self._threads, self._store = threads, Store(folder, mmap)
+        compile_in_turns(folder.with_name(f"{ray.get_runtime_context().get_node_id()}.compiling"))
 
     def run(self, job: Job, *arguments: Any) -> Any:
         with using_threads(self._threads):
@@ -33,8 +35,10 @@ class Shard:
             return job(self._store, *arguments)
 
 
-class Fleet:
+class Fleet(Parts):
     """The actors, as the driver and their peers see them."""
+
+    clock = staticmethod(time.perf_counter)  # the caller's thread only waits
 
     def __init__(
         self, folder: Path, shards: int, threads: int, options: Mapping[str, Any], mmap: bool
@@ -55,14 +59,20 @@ class Fleet:
     def ask(self, job: Job, calls: Calls) -> dict[int, Any]:
         """Run `job(store, *arguments)` in some shards at once. All answer, or this raises."""
         self._check_open()
-        pending = {
-            shard: self.actors[shard].serve.remote(self.tickets[shard], job, *arguments)
-            for shard, arguments in calls.items()
-        }
-        return {shard: answer_of(result, shard) for shard, result in pending.items()}
 
-    def ask_all(self, job: Job, *arguments: Any) -> list[Any]:
-        return list(self.ask(job, dict.fromkeys(range(len(self)), arguments)).values())
+        def send(shard: int) -> Any:
+            return self.actors[shard].serve.remote(self.tickets[shard], job, *calls[shard])
+
+        pending, answers = {shard: send(shard) for shard in calls}, {}
+        for shard, result in pending.items():
+            try:
+                answers[shard] = answer_of(result, shard)
+            except ShardError as error:
+                if not isinstance(error.__cause__, ray.exceptions.ActorUnavailableError):
+                    raise
+                self._await(shard)
+                answers[shard] = answer_of(send(shard), shard)
+        return answers
 
     def fill(self, job: Job, calls: Calls) -> list[Any]:
         """Ask for a job that gives every shard its first contents."""
@@ -89,6 +99,11 @@ class Fleet:
         for actor in actors if session() == self._session else ():
             ray.kill(actor)
 
+    def _await(self, shard: int) -> None:
+        """Ray uses up a call's retries long before it takes a silent machine for dead."""
+        ping = self.actors[shard].run.options(max_task_retries=-1).remote(bool)
+        answer_of(ping, shard, _PATIENCE)
+
     def _check_open(self) -> None:
         if not self.actors or not ray.is_initialized():
             raise ShardError(
@@ -96,10 +111,10 @@ class Fleet:
             )
 
 
-def answer_of(result: Any, shard: int) -> Any:
+def answer_of(result: Any, shard: int, seconds: float | None = None) -> Any:
     """Wait for a result. An error in the shard is raised as itself."""
     try:
-        return ray.get(result)
+        return ray.get(result, timeout=seconds)
     except ray.exceptions.RayTaskError as error:
         raise error.cause from error
     except ray.exceptions.RayError as error:

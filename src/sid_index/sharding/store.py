@@ -5,15 +5,18 @@ Every change has a ticket, from a count that only rises, and files are named aft
 
 import shutil
 import threading
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from sid_index.core.changes import added, removed
+from sid_index.attributes.values import Values
+from sid_index.composite.parts import Places
+from sid_index.core.slots import prepared
 from sid_index.core.state import State
-from sid_index.core.upkeep import maintained
 from sid_index.engines import saving
 from sid_index.engines.graph import GraphEngine
 from sid_index.hosts.adapter import require
@@ -33,11 +36,24 @@ class ShardError(RuntimeError):
     """A shard that was needed could not be used."""
 
 
+def _no_labels() -> Labels:
+    return np.empty(0, np.int64)
+
+
 @dataclass(frozen=True)
-class _Change:
+class Change:
+    """The rows of `removed` go. Then `labels` get these rows, if any, and these attributes."""
+
+    removed: Labels = field(default_factory=_no_labels)
+    labels: Labels = field(default_factory=_no_labels)
+    rows: Floats | None = None
+    attributes: Mapping[str, Values] | None = None
+
+
+@dataclass(frozen=True)
+class _Entry:
     after: int  # the ticket of the change before
-    labels: Labels
-    rows: Floats | None  # None removes the labels
+    change: Change
 
 
 @dataclass(frozen=True)
@@ -45,12 +61,16 @@ class _Measured:
     values: Floats
 
 
-declare(_Change, after="after", labels="labels", rows="rows")
+declare(_Entry, after="after", change="change")
+declare(Change, removed="removed", labels="labels", rows="rows", attributes="attributes")
+declare(Values, form="form", has_lists="has_lists", starts="starts", keys="keys", words="words")
 declare(_Measured, values="values")
 
 
 class Store:
-    core: GraphEngine
+    """A `composite.parts.Part`."""
+
+    engine: GraphEngine
     values: Floats  # the structural ID, across shards, of the first so many live rows
 
     def __init__(self, folder: Path, mmap: bool = False) -> None:
@@ -62,23 +82,45 @@ class Store:
 
     @property
     def distinct(self) -> Distinct:
-        state, distinct = self.core.settled(), self._distinct
+        """It is kept while structural ID is measured, and no longer, since it holds a state."""
+        state, distinct = self.engine.settled(), self._distinct
         if distinct is None or distinct.state is not state:
             distinct = self._distinct = Distinct.of(state)
         return distinct
 
+    def projected(self, queries: Floats) -> tuple[Floats, Floats]:
+        return queries, np.zeros(len(queries), np.float32)
+
+    def unprojected(self, rows: Floats) -> Floats:
+        return rows
+
+    def hardness(self, state: State, places: Places) -> Floats:
+        """Structural ID: across shards, or else as this shard alone has it."""
+        values, hardness = self.values, state.structural_id[state.live_in_order[places]]
+        known = places < len(values)
+        hardness[known] = values[places[known]]
+        return hardness
+
     def size(self) -> int:
-        return self.core.state.live_count
+        return self.engine.count()
 
     def unmeasured(self) -> int:
         return self.size() - len(self.values)
 
     def labels(self) -> Labels:
-        state = self.core.state
-        return state.labels[state.live_in_order]
+        return self.engine.labels()
 
-    def count(self, labels: Labels) -> int:
-        return int(np.isin(self.labels(), labels).sum())
+    def holdings(self, labels: Labels) -> NDArray[np.int64]:
+        """For each live row that has one of the labels, its place among them."""
+        places, hidden = self.engine.find(labels.copy())
+        return places[~hidden]
+
+    def attributes_of(self, labels: Labels) -> dict[str, list[Any]]:
+        """Of the newest row of each label. All of them are held here."""
+        state, newest = self.engine.state, np.empty(len(labels), np.int64)
+        places, rows = state.find(labels.copy())
+        newest[places] = rows
+        return state.attributes.values_of(newest)
 
     def check_folder(self) -> None:
         if not self._folder.parent.is_dir():
@@ -88,7 +130,7 @@ class Store:
             )
 
     def create(self, state: State, blueprint: Blueprint) -> None:
-        self._hold(GraphEngine(state), blueprint, np.empty(0, np.float32), 0)
+        self._hold(GraphEngine(prepared(state)), blueprint, np.empty(0, np.float32), 0)
         self._write(self._folder, 0)
         self._recovered = True
 
@@ -117,55 +159,57 @@ class Store:
         if self._ticket < acknowledged:
             raise self._lost("Its latest changes are missing.")
 
-    def change(self, ticket: int, labels: Labels, rows: Floats | None) -> bool:
-        """Add rows, or remove labels, once only and durably. True if the shard was refitted."""
+    def change(self, ticket: int, change: Change) -> bool:
+        """Apply it once only, and durably. True if the shard was refitted since the last one."""
         with self._lock:
             if ticket <= self._ticket:
                 return False
-            change, before = _Change(self._ticket, labels, rows), self.core.state
-            state, values = self._changed(change)
-            write_record(self._folder / f"{ticket}.change", change)
-            self._take(state, values, ticket, len(labels))
-            refitted = state.fits != before.fits
-            long = (
-                self._entries > _MOST_ENTRIES or self._journalled > _MOST_JOURNALLED * self.size()
-            )
-            if refitted or long:
+            fits, entry = self._fits, self._folder / f"{ticket}.change"
+            write_record(entry, _Entry(self._ticket, change))
+            try:
+                self._apply(ticket, change)
+            except BaseException:
+                entry.unlink()
+                raise
+            refitted, most_rows = self._fits != fits, _MOST_JOURNALLED * self.size()
+            if refitted or self._entries > _MOST_ENTRIES or self._journalled > most_rows:
                 self._checkpoint()
             return refitted
 
     def keep_values(self, values: Floats) -> None:
         """They are worth a file only beside a checkpoint; otherwise a restart measures again."""
         with self._lock:
-            self.values = values
+            self.values, self._distinct = values, None
             if self._entries == 0:
                 write_record(self._folder / f"{self._ticket}.values", _Measured(values))
 
-    def _changed(self, change: _Change) -> tuple[State, Floats]:
-        state, values = self.core.state, self.values
-        if change.rows is None:
-            gone = np.isin(self.labels(), change.labels)
-            changed = removed(state, change.labels)
-            values = values[~gone[: len(values)]]
+    def _apply(self, ticket: int, change: Change) -> None:
+        engine, values, self._distinct = self.engine, self.values, None
+        removed, labels = change.removed.copy(), change.labels.copy()  # Ray's are read-only
+        if len(removed):
+            values = values[~np.isin(self.labels()[: len(values)], removed)]
+        if change.rows is not None:
+            rows = self._codec.encode(change.rows)
+            engine.add(rows, labels, change.attributes, removed if len(removed) else None)
+        elif change.attributes is not None:
+            engine.set_attributes(labels, change.attributes)
         else:
-            changed = added(state, self._codec.encode(change.rows), change.labels)
-        changed = maintained(changed)
-        return changed, values if changed.fits == state.fits else values[:0]
+            engine.remove(removed)
+        fits = engine.state.fits  # after so many changes that it refits, all are measured anew
+        self.values, self._fits = values if fits == self._fits else values[:0], fits
+        self._ticket, self._entries = ticket, self._entries + 1
+        self._journalled += len(removed) + len(labels)
 
     def _hold(self, engine: Any, blueprint: Blueprint, values: Floats, ticket: int) -> None:
-        self.core, self._blueprint = engine, blueprint
+        self.engine, self._blueprint, self._fits = engine, blueprint, engine.state.fits
         self._codec, self.values = codec_for(blueprint), values
         self._ticket, self._entries, self._journalled = ticket, 0, 0
-
-    def _take(self, state: State, values: Floats, ticket: int, rows: int) -> None:
-        self.core.state, self.values, self._ticket, self._distinct = state, values, ticket, None
-        self._entries, self._journalled = self._entries + 1, self._journalled + rows
 
     def _write(self, folder: Path, ticket: int) -> None:
         folder.mkdir(exist_ok=True)
         write_record(folder / f"{ticket}.values", _Measured(self.values))
         with replacing(folder / f"{ticket}.sid") as draft, draft.open("wb") as file:
-            saving.write(file, self.core, self._blueprint)
+            saving.write(file, self.engine, self._blueprint)
 
     def _checkpoint(self) -> None:
         self._write(self._folder, self._ticket)
@@ -182,9 +226,9 @@ class Store:
         self._hold(*saved, read_record(self._folder / f"{start}.values", _Measured).values, start)
         require(len(self.values) <= self.size(), "a shard has more values than rows")
         for ticket in sorted(each for each in self._tickets("change") if each > start):
-            change = read_record(self._folder / f"{ticket}.change", _Change)
-            require(change.after == self._ticket, "its journal has a gap")
-            self._take(*self._changed(change), ticket, len(change.labels))
+            entry = read_record(self._folder / f"{ticket}.change", _Entry)
+            require(entry.after == self._ticket, "its journal has a gap")
+            self._apply(ticket, entry.change)
         self._recovered = True
 
     def _tickets(self, kind: str) -> list[int]:

@@ -1,0 +1,1 @@
+"""Several graph indexes searched as one: route, search the parts, merge. Local or remote alike."""

@@ -1,0 +1,253 @@
+"""Searches over the parts, under the live check: what `core.searching` is to one index."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sid_index.calibration.audit import Audit, recalls_of
+from sid_index.calibration.levels import STEPS, Levels, Request, Traffic, recall_at
+from sid_index.calibration.live import LiveCheck
+from sid_index.calibration.shares import assign
+from sid_index.calibration.traffic import FEWEST_TO_JUDGE, TrafficWatch, traffic_of
+from sid_index.calibration.tuning import DEEPEST_CUT, KS, MOST_QUERIES, tuned_levels
+from sid_index.composite import merging, routes
+from sid_index.composite.filtering import Filters
+from sid_index.composite.merging import Merged
+from sid_index.composite.parts import Part, Parts, Places
+from sid_index.composite.probing import Truth, live_count, stored_sample
+from sid_index.composite.router import Router
+from sid_index.composite.routes import Routes
+from sid_index.core.state import Settings
+from sid_index.search.scope import Mask
+from sid_index.search.vectors import Floats
+
+_TYPICAL_KS, _MOST_COMPARED_RECALL, _MOST_COMPARED = (1, 10), 0.99, 2000
+_AUDITED = 1000  # stored points that stand in for queries
+_SUMMED = ("rows", "pending", "refits", "recalibrations", "failures", "bytes")
+_LEAST, _MOST = 2.0**-32, 2.0**32  # of a signal, so that one odd query cannot swamp a mean
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """All that is fitted on the rows or learnt from the queries, and so is saved."""
+
+    cuts: Floats  # the hardness at which each later partition starts
+    routes: Routes = field(default_factory=Routes.exact)
+    levels: Levels = field(default_factory=Levels)
+
+
+@dataclass(frozen=True, eq=False)
+class _Exact:
+    """See `live.ExactSearch`."""
+
+    parts: Parts
+    cuts: Floats
+    filters: Filters | None = None
+
+    def __call__(self, queries: Floats, k: int) -> tuple[Floats, NDArray[Any]]:
+        truth = Truth.of(self.parts, queries, k, filters=self.filters)
+        return truth.merged(k), assign(truth.hardness, self.cuts)
+
+
+class CompositeSearcher:
+    """Any number of threads may search. Without a router, every query visits every part."""
+
+    def __init__(
+        self, parts: Parts, router: Router | None, settings: Settings, calibration: Calibration
+    ) -> None:
+        self._parts, self._router, self._settings = parts, router, settings
+        self._routes, self._exact = calibration.routes, _Exact(parts, calibration.cuts)
+        self.check = LiveCheck(settings.partitions, settings.adapt, calibration.levels, parts.clock)
+        self._watch = TrafficWatch(self.check) if settings.adapt else None
+        self._sample: Floats | None = None  # real queries, which are never saved
+        self._visits = 0
+        self.version = 0  # odd during a change
+        self._submitting = threading.Lock()
+
+    @property
+    def calibration(self) -> Calibration:
+        return Calibration(self._exact.cuts, self._routes, self.check.levels)
+
+    def search(
+        self, queries: Floats, k: int, recall: float | None, filters: Filters | None = None
+    ) -> Merged:
+        check, request = self.check, self._request(k, recall, filters)
+        started, version = check.clock(), self.version
+        may_trust = filters is None and not self._routes.route(k, request.recall, True).is_exact
+        if may_trust and self._watch is not None:
+            found = self._watch.answer(
+                queries, partial(self._with_signals, queries, request), partial(self._compare, k)
+            )
+        else:
+            found = self.unchecked(queries, k, recall, filters)
+        stream = check.plain if filters is None else check.filtered
+        stream.seen += len(queries)
+        self._visits += int(found.visits.sum())
+        if stream.seen >= stream.due:
+            exact = self._exact if filters is None else replace(self._exact, filters=filters)
+            with self._submitting:
+                if self.version == version and version % 2 == 0:
+                    outcome = found.costs, found.unusual
+                    check.submit(request, queries, *outcome, lambda: exact, started)
+        return found
+
+    def unchecked(
+        self, queries: Floats, k: int, recall: float | None, filters: Filters | None = None
+    ) -> Merged:
+        """At the learnt effort, but neither counted nor checked."""
+        levels = self.check.levels
+        recalls = levels.recalls(self._request(k, recall, filters))
+        if filters is None:
+            return self._routed(queries, k, recalls, levels.trusts)
+        return merging.search_among(self._parts, filters, queries, k, max(recalls))
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """For one change at a time. Parts keep no old states, so waiting checks are made first."""
+        with self._submitting:
+            self.version += 1
+        try:
+            self.check.finish()
+            yield
+        finally:
+            self.version += 1
+
+    def refit(self, cuts: Floats) -> None:
+        """Calibrate the routes anew, and carry over what the queries have taught."""
+        fitted = routes.calibrate(self._parts, self._router, self._settings, cuts)
+        self.check.revise(lambda levels: replace(levels.without_cuts(), traffic=None))
+        self._routes, self._exact = fitted, _Exact(self._parts, cuts)
+        if self._watch is not None:
+            self._watch.forget()
+        if (tuned := self._tuned()) is not None:
+            self.check.revise(lambda levels: tuned.at_least(levels))
+
+    def calibrate(self, queries: Floats) -> None:
+        """Set the levels from a sample of real queries, which is kept in memory for refits."""
+        rng = np.random.default_rng(self._settings.seed)
+        self._sample = queries[rng.permutation(len(queries))[:MOST_QUERIES]]
+        if (tuned := self._tuned()) is not None:
+            self.check.revise(lambda _: tuned)
+
+    def audit(
+        self, queries: Floats | None, k: int, recall: float | None, filters: Filters | None = None
+    ) -> Audit:
+        """Without queries, stored points stand in, hidden from themselves."""
+        settings, request = self._settings, self._request(k, recall, filters)
+        count, stored = sum(self._parts.ask_all(live_count)), queries is None
+        if count <= stored:
+            raise ValueError("The index holds no neighbours to measure. Add vectors first.")
+        if queries is None:
+            rng = np.random.default_rng([settings.seed, 1])  # not calibration's sample
+            queries = stored_sample(self._parts, _AUDITED, rng, evenly=False)
+        truth = Truth.of(self._parts, queries, min(k, count), stored * len(queries), filters)
+        if (k := int(np.isfinite(truth.merged(min(k, count))).sum(axis=1).max())) == 0:
+            way_out = (
+                "Add vectors first." if filters is None else "Use a filter that more rows pass."
+            )
+            raise ValueError(f"The index holds no neighbours to measure. {way_out}")
+        recalls, own = self.check.levels.recalls(request), truth.own if stored else None
+        if filters is None:
+            found = self._routed(queries, k, recalls, self._would_trust(queries, stored), own)
+        else:
+            found = merging.search_among(self._parts, filters, queries, k, max(recalls), own)
+        partitions = assign(truth.hardness, self._exact.cuts)
+        return Audit.of(
+            found.costs, truth.merged(k), partitions, settings.partitions, request.recall
+        )
+
+    def maintain(self) -> None:
+        self._parts.ask_all(_maintain)
+        self.check.finish()
+
+    def stats(self) -> dict[str, Any]:
+        own, of_parts = self.check.stats(), self._parts.ask_all(_stats)
+        sums = {name: sum(each[name] for each in of_parts) for name in _SUMMED}
+        running = any(each["upkeep_running"] for each in of_parts)
+        return {**own, **sums, "upkeep_running": running, "visits": self._visits}
+
+    def _request(self, k: int, recall: float | None, filters: Filters | None) -> Request:
+        return Request(k, recall or self._settings.recall, filters is not None)
+
+    def _routed(
+        self,
+        queries: Floats,
+        k: int,
+        recalls: tuple[float, float],
+        trusted: bool,
+        own: Places | None = None,
+    ) -> Merged:
+        """A query that proves unusual is searched again if its route, the careful one, differs."""
+        table, search = self._routes, partial(merging.search, self._parts, self._router)
+        usual, careful = table.route(k, recalls[0], trusted), table.route(k, recalls[1], False)
+        found = search(queries, k, usual, own)
+        if careful != usual and (again := found.unusual).any():
+            more = search(queries[again], k, careful, None if own is None else own[again])
+            found.labels[again], found.costs[again] = more.labels, more.costs
+            found.visits[again] = np.maximum(found.visits[again], more.visits)
+        return found
+
+    def _with_signals(self, queries: Floats, request: Request) -> tuple[Merged, Floats]:
+        found = self.unchecked(queries, request.k, request.recall)
+        return found, _signals(found)
+
+    def _compare(self, k: int, queries: Floats) -> tuple[NDArray[Any], Floats]:
+        """See `traffic.Comparison`. Later searches may have another k, so usual ones are added."""
+        recall, most = (
+            min(self._settings.recall, _MOST_COMPARED_RECALL),
+            self._routes.ks.max(initial=1),
+        )
+        ks = [min(each, int(most)) for each in (*_TYPICAL_KS, k)]
+        best = self._routed(queries, max(ks), (recall_at(recall, 2 * STEPS),) * 2, False)
+        found = {each: self._routed(queries, each, (recall, recall), True) for each in set(ks)}
+        misses = [1 - recalls_of(found[each].costs, best.costs) for each in ks]
+        return np.stack(misses, axis=1) / (1 - recall), _signals(found[ks[1]])
+
+    def _would_trust(self, queries: Floats, stored: bool) -> bool:
+        """Whether a stream of such queries comes to be trusted."""
+        if self._watch is None or (len(queries) < FEWEST_TO_JUDGE and not stored):
+            return self.check.levels.trusts
+        return stored or self._traffic_of(queries).trusted
+
+    def _traffic_of(self, queries: Floats) -> Traffic:
+        traffic = traffic_of(*self._compare(_TYPICAL_KS[-1], queries[:_MOST_COMPARED]), errors=0)
+        assert traffic is not None
+        return traffic
+
+    def _tuned(self) -> Levels | None:
+        """The levels that the sample needs on the present routes, if there are both."""
+        if (sample := self._sample) is None or len(self._routes.ks) == 0:
+            return None
+        most_k = min(int(self._routes.ks[-1]), KS[-1])
+        exact, partitions = self._exact(sample, most_k)
+        traffic = self._traffic_of(sample) if len(sample) >= FEWEST_TO_JUDGE else None
+        trusted = traffic is not None and traffic.trusted
+
+        def trial(k: int, recalls: tuple[float, float]) -> tuple[NDArray[Any], Mask]:
+            found = self._routed(sample, k, recalls, trusted)
+            return recalls_of(found.costs, exact), found.unusual
+
+        cut = 0 if traffic is None else DEEPEST_CUT
+        levels = tuned_levels(trial, self._settings.recall, partitions, most_k, cut)
+        return replace(levels, traffic=traffic, sampled=traffic)
+
+
+def _signals(found: Merged) -> Floats:
+    """What a query is like, whatever its route: its best cost, and its distance to a centre."""
+    best, to_centre = np.abs(found.costs[:, 0]), found.to_centre
+    best, to_centre = (np.log2(each.clip(_LEAST, _MOST)) for each in (best, to_centre))
+    return np.stack([best, to_centre, best - 2 * to_centre], axis=1)
+
+
+def _maintain(part: Part) -> None:
+    part.engine.maintain()
+
+
+def _stats(part: Part) -> dict[str, Any]:
+    return part.engine.stats()
