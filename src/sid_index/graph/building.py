@@ -24,6 +24,7 @@ Rows = NDArray[np.int32]
 
 GROUP = 1024  # rows that are inserted together see each other, in groups of this size
 _CANDIDATES, _PEERS = 32, 12  # of a new row: from the graph, and from its group
+_PER_DIMENSION, _MOST_CANDIDATES = 8, 128
 _REPAIRS = 4
 
 
@@ -40,7 +41,9 @@ def new_graph(
     if links is not None:
         return Graph(vectors, coder, codes, _at_our_degree(vectors, links), entries, exact=exact)
     graph = Graph(vectors, coder, codes, no_links(len(vectors)), entries, exact=exact)
-    _insert_all(graph, nodes, rng)
+    # Links to the far candidates are what joins the senses of a word, or the topics of a question.
+    candidates = int(np.clip(_PER_DIMENSION * spectrum.dimension, _CANDIDATES, _MOST_CANDIDATES))
+    _insert_all(graph, nodes, candidates, rng)
     return graph
 
 
@@ -68,7 +71,7 @@ def _at_our_degree(vectors: Vectors, links: Links) -> Links:
     return ours
 
 
-def _insert_all(graph: Graph, nodes: Rows, rng: np.random.Generator) -> None:
+def _insert_all(graph: Graph, nodes: Rows, candidates: int, rng: np.random.Generator) -> None:
     """Insert in batches that grow with the graph: the entry tree's rows, then the rest shuffled."""
     order = np.concatenate([graph.entries.rows.ravel(), rng.permutation(nodes)])
     order = order[np.sort(np.unique(order, return_index=True)[1])]
@@ -79,7 +82,7 @@ def _insert_all(graph: Graph, nodes: Rows, rng: np.random.Generator) -> None:
             so_far = replace(graph, entries=graph.entries.within(linked)) if done else None
             for part in slices_of(batch, graph.vectors):
                 rows = batch[part]
-                found = walk_to(so_far, rows, _CANDIDATES, 1.0) if so_far else peers_of(graph, rows)
+                found = walk_to(so_far, rows, candidates, 1.0) if so_far else peers_of(graph, rows)
                 graph.links[rows] = choose_links(graph.vectors, rows, found, FORWARD * 2 // 3)
                 advance(len(rows))
             link_back(graph.vectors, graph.links, batch)
