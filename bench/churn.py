@@ -8,6 +8,7 @@ topics that were held out. Distances are L2. Speeds are in CPU time, with the pe
 import argparse
 import gc
 import logging
+import os
 import subprocess
 import sys
 import tempfile
@@ -210,8 +211,10 @@ def start_up(stream, options):
     with tempfile.TemporaryDirectory() as folder:
         built(stream, 0, options.rows).save(path := f"{folder}/index")
         run = partial(subprocess.run, [sys.executable, "-c", script, path], check=True)
-        seconds = [timed(run, clock=time.perf_counter) for _ in range(4)]
-    print(f"\na new process answers and ends in {np.median(seconds[1:]):.2f} s, by the clock")
+        run()  # writes Python's bytecode
+        clocks = time.perf_counter, lambda: sum(os.times()[2:4])
+        wall, cpu = (np.median([timed(run, clock=each) for _ in range(3)]) for each in clocks)
+    print(f"\na new process answers and ends in {wall:.2f} s by the clock; {cpu:.2f} s of CPU time")
 
 
 def main():

@@ -125,7 +125,7 @@ class Index:
         sample = None if queries is None else checked_sample(self._codec, queries)
         only = self._narrowed(self._filter(params, filter), where)
         with using_threads(self._blueprint.threads):
-            audit = self._engine.audit(sample, *_request(k, recall), only)
+            audit = self._engine.audit(sample, *checked_request(k, recall), only)
         return replace(audit, truth=self._blueprint.truth_in_words)
 
     def explain(
@@ -142,7 +142,7 @@ class Index:
         sample = checked_sample(self._codec, queries)
         only = self._narrowed(self._filter(params, filter), where)
         with using_threads(self._blueprint.threads):
-            return self._engine.explain(sample, *_request(k, recall), only)
+            return self._engine.explain(sample, *checked_request(k, recall), only)
 
     def report(self, queries: Any = None, k: int = 10, *, progress: bool | None = None) -> "Report":
         """Where the data is hard, and how we and the host fare there. Real queries tell most."""
@@ -195,7 +195,7 @@ class Index:
         """Labels and costs for users' queries. The last line is the path of one plain query."""
         stored = self._codec.to_queries(queries)
         if type(k) is not int or not 0 < k <= MAX_K or recall is not None:
-            k, recall = _request(k, recall)
+            k, recall = checked_request(k, recall)
         if len(stored) > 1:
             return self._search_stored(stored, k, recall, selection_for(where, only), threads)
         if (only is not None or where is not None) and (only := selection_for(where, only)):
@@ -240,7 +240,7 @@ class Index:
     ) -> None:
         """Add each label's last vector in place of its earlier ones. The caller holds the lock."""
         values = self._columns(attributes, len(labels))
-        if len(labels) > 1 and len(last := _last_of_each(labels)) < len(labels):
+        if len(labels) > 1 and len(last := last_of_each(labels)) < len(labels):
             vectors, labels = vectors.subset(last), labels[last]
             values = values and {name: column.take(last) for name, column in values.items()}
         if len(labels):
@@ -291,9 +291,9 @@ def checked_sample(codec: Any, queries: Any) -> Floats:
     return sample
 
 
-def _request(k: Any, recall: Any) -> tuple[int, float | None]:
+def checked_request(k: Any, recall: Any) -> tuple[int, float | None]:
     return as_count(k, "k"), None if recall is None else as_recall(recall)
 
 
-def _last_of_each(labels: Labels) -> NDArray[np.int64]:
+def last_of_each(labels: Labels) -> NDArray[np.int64]:
     return np.sort(len(labels) - 1 - np.unique(labels[::-1], return_index=True)[1])
