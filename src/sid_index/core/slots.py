@@ -23,7 +23,7 @@ _CARRIED = frozenset(CARRIED)
 
 
 def prepared(state: State) -> State:
-    """With all that a change would otherwise derive from a pass over the rows."""
+    """With room to grow in its arrays, and `primed`."""
     graph = state.graph
     if graph is not None:
         assert graph.traits is not None
@@ -32,6 +32,11 @@ def prepared(state: State) -> State:
     state = state.evolved(
         graph=graph, labels=_roomy(state.labels), structural_id=_roomy(state.structural_id)
     )
+    return primed(state)
+
+
+def primed(state: State) -> State:
+    """With all that a change would otherwise derive from a pass over the rows."""
     for name in CARRIED:
         getattr(state, name)
     return state
@@ -46,8 +51,7 @@ def opened(state: State) -> State:
     """The start of every change to rows. The ledger now serves only the states that follow."""
     state = with_ledger(state)
     if not vars(state).keys() >= _CARRIED:
-        for name in CARRIED:
-            getattr(state, name)
+        primed(state)
     state.ledger.epoch = state.epoch.next = epoch = Epoch()
     return state.evolved(epoch=epoch)
 

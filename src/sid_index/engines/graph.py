@@ -16,7 +16,7 @@ from sid_index.core.keeper import Change, Keeper
 from sid_index.core.overtaken import overtaken_queries
 from sid_index.core.points import LivePoints
 from sid_index.core.searching import Searcher
-from sid_index.core.slots import prepared, with_ledger
+from sid_index.core.slots import primed, with_ledger
 from sid_index.core.state import HIDDEN, LIVE, REMOVED, Settings, State
 from sid_index.engines.protocol import Columns, Matches, Places
 from sid_index.filters.filtering import Selection
@@ -176,7 +176,7 @@ class GraphEngine(Keeper):
         state = upgraded(state)
         if state.graph is not None and state.table is None:
             state = remeasured(state)
-        return cls(state if mapped else prepared(state), record.levels)
+        return cls(state if mapped else primed(state), record.levels)
 
     def _completed(
         self, state: State, queries: Floats, k: int, only: Selection | None, found: Found

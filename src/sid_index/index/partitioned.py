@@ -16,7 +16,7 @@ from sid_index.core.fitting import norms_of
 from sid_index.core.state import Settings
 from sid_index.engines.graph import GraphEngine
 from sid_index.hosts.normalising import unit_rows
-from sid_index.index.base import Index, _request
+from sid_index.index.base import Index, checked_request
 from sid_index.partitioning.embedding import Embedding
 from sid_index.search.vectors import Floats, Vectors
 
@@ -83,13 +83,13 @@ class PartitionedIndex:
         self, x: Any, k: int, *, recall: float | None = None
     ) -> tuple[Floats, NDArray[np.int64]]:
         """Distances and ids (n, k): squared L2 rising, or similarities falling."""
-        found = self._searcher.search(self._queries(x), *_request(k, recall))
+        found = self._searcher.search(self._queries(x), *checked_request(k, recall))
         return as_faiss_results(found, self.metric)
 
     def audit(self, queries: Any = None, k: int = 10, *, recall: float | None = None) -> Audit:
         """Recall against exact search, by the part of each query's true nearest neighbour."""
         sample = None if queries is None else self._sample(queries)
-        audit = self._searcher.audit(sample, *_request(k, recall))
+        audit = self._searcher.audit(sample, *checked_request(k, recall))
         truths = dict.fromkeys(part.index._blueprint.truth_in_words for part in self.parts)
         return replace(audit, truth=" and ".join(truths))
 

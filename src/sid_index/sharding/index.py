@@ -24,7 +24,7 @@ from sid_index.filters.selectors import selection_in, selection_of
 from sid_index.hosts.contents import Labels
 from sid_index.hosts.ids import as_labels
 from sid_index.hosts.reading import codec_for
-from sid_index.index.base import _last_of_each, _request, checked_sample
+from sid_index.index.base import checked_request, checked_sample, last_of_each
 from sid_index.search.vectors import Floats
 from sid_index.sharding import borders, changes, layout
 from sid_index.sharding.fleet import Fleet
@@ -119,7 +119,7 @@ class ShardedIndex:
         params: Any = None,
     ) -> tuple[Floats, Labels]:
         """Distances and ids (n, k): squared L2 rising, or inner products falling."""
-        asked = self._codec.to_stored(x, "the queries"), *_request(k, recall)
+        asked = self._codec.to_stored(x, "the queries"), *checked_request(k, recall)
         if (moves := self._moves) % 2 == 0:
             found = self._searcher.search(*asked, self._filters(where, params))
         if moves % 2 or moves != self._moves:  # it may have seen an id in two shards, or in none
@@ -130,7 +130,7 @@ class ShardedIndex:
     def shards_visited(self, x: Any, k: int = 10, *, recall: float | None = None) -> NDArray[Any]:
         """Search, and tell how many shards each query went to."""
         queries = self._codec.to_stored(x, "the queries")
-        return self._searcher.unchecked(queries, *_request(k, recall)).visits
+        return self._searcher.unchecked(queries, *checked_request(k, recall)).visits
 
     def add(self, x: Any, *, attributes: Mapping[str, Any] | None = None) -> None:
         """Add vectors, with ids that count on from the largest that was ever held."""
@@ -154,7 +154,7 @@ class ShardedIndex:
         Attributes that are not named are kept. Of an id that is given twice, the last counts.
         """
         rows = self._codec.to_stored(vectors)
-        last = _last_of_each(labels := as_labels(ids, len(rows)))
+        last = last_of_each(labels := as_labels(ids, len(rows)))
         with self._changing():
             columns = changes.taken(self._columns(attributes, len(labels)), last) or {}
             rows, labels = rows[last], labels[last]
@@ -169,7 +169,7 @@ class ShardedIndex:
 
     def set_attributes(self, ids: Any, /, **columns: Any) -> None:
         """Give ids numbers, strings, booleans or lists of tags, one value each, for `where=`."""
-        last = _last_of_each(given := as_labels(ids))
+        last = last_of_each(given := as_labels(ids))
         with self._changing():
             holdings = changes.holdings_of(self._fleet, labels := given[last])
             if len(unknown := np.delete(labels, np.concatenate([last[:0], *holdings.values()]))):
@@ -219,7 +219,7 @@ class ShardedIndex:
         """Measure recall against exact search. Without queries, stored points stand in."""
         sample = None if queries is None else checked_sample(self._codec, queries)
         with self._lock:
-            asked = *_request(k, recall), self._filters(where, params)
+            asked = *checked_request(k, recall), self._filters(where, params)
             self._values(step=self.ntotal + 1)  # measures the new rows, which queries are filed by
             audit = self._searcher.audit(sample, *asked)
         return replace(audit, truth=self._layout.blueprint.truth_in_words)
