@@ -4,7 +4,7 @@ from dimension.shapes import gaussian, sphere
 from skdim.datasets import BenchmarkManifolds
 from sklearn.neighbors import kneighbors_graph
 
-from sid_index import global_dimension
+from sid_index import Neighbourhood, global_dimension, neighbourhood
 
 
 def test_the_benchmark_manifolds():
@@ -51,6 +51,13 @@ def test_distances_alone_are_corrected_for_the_small_sample(dimension):
     found = global_dimension(graph, metric="precomputed")
     assert float(found) == pytest.approx(dimension, rel=0.08)
     assert found.low < dimension < found.high
+
+
+def test_a_neighbourhood_serves_with_or_without_its_vectors():
+    near = neighbourhood(points := gaussian(1000, 5))
+    assert global_dimension(near) == global_dimension(points)
+    bare = Neighbourhood(ids=near.ids, radii=near.radii)
+    assert float(global_dimension(bare)) == pytest.approx(5, rel=0.1)
 
 
 def test_too_few_points_are_refused():

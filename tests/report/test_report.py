@@ -139,11 +139,11 @@ def test_deleted_points_are_left_out(deleted_before):
     assert found.comparison.host.tuned.overall.recall >= 0.95
 
 
-@pytest.mark.parametrize("points", [gaussian(2, 1), gaussian(9, 3), np.ones((60, 4))])
+@pytest.mark.parametrize("points", [gaussian(2, 1), gaussian(9, 3), np.ones((60, 4)), np.eye(30)])
 def test_tiny_or_constant_data_gets_a_page(points):
     report = sid_index.build(points).report()
     assert report.findings.comparison.ours.overall.recall == 1
-    assert report._repr_html_().count("<img") == 5  # too few points for a scale
+    assert report._repr_html_().count("<img") == 5 + len(report.findings.scales[:1])
 
 
 def test_near_copies_the_global_dimension_and_its_scales_are_shown():

@@ -7,7 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from sid_index.checks import as_count, as_matrix
+from sid_index.dimension.given import checked_neighbourhood
 from sid_index.dimension.matrix import DistanceMatrix
+from sid_index.dimension.neighbourhood import Neighbourhood
 from sid_index.dimension.point_set import PointSet
 from sid_index.dimension.points import Source, euclidean_points
 from sid_index.hosts.contents import Blueprint
@@ -24,16 +26,25 @@ def as_points(data: Any, metric: str | None = None) -> PointSet:
         raise ValueError(f"The metric {metric!r} is not supported. Choose from {METRICS}.")
     if isinstance(data, str | Path) and Path(data).suffix == ".npy":
         data = np.load(data, mmap_mode="r")
+    if isinstance(data, Neighbourhood):
+        return _points_in(checked_neighbourhood(data, None, None), metric)
     if metric == "precomputed":
         return DistanceMatrix.checked(data)
-    return euclidean_points(as_source(data, metric), metric)
+    return euclidean_points(_read(data, metric), metric)
+
+
+def _points_in(near: Neighbourhood, metric: str | None) -> PointSet:
+    """Its stored points: as vectors or a matrix, or else by their neighbours' distances."""
+    if near.vectors is not None:
+        return euclidean_points(Source(near.vectors), metric or near.metric)
+    return DistanceMatrix(near.spanner("knn") if near.distances is None else near.distances)
 
 
 def as_seed(seed: Any) -> int:
     return as_count(seed, "seed", least=0, most=2**63)
 
 
-def as_source(data: Any, metric: str | None) -> Source:
+def _read(data: Any, metric: str | None) -> Source:
     if isinstance(data, Vectors):
         return Source(data)
     if isinstance(data, Index):

@@ -31,6 +31,8 @@ class Scales:
     radii: the mean distance to the neighbours that were measured.
     counts: about how many of all the points lie within the farther of them.
     errors: standard errors.
+
+    A scale at which all radii tie is left out.
     """
 
     method: str
@@ -46,6 +48,8 @@ class Scales:
         axes = axes or import_module("matplotlib.pyplot").gca()  # pyplot picks a back end
         style = {"fmt": "o-", "markersize": 4, "label": self.method} | style
         axes.errorbar(self.radii, self.values, 2 * self.errors, **style)
+        if len(self.radii) == 0:
+            return axes
         axes.set(xscale="log", xlabel="Distance to neighbours", ylabel="Dimension")
         low, high = axes.get_xlim()
         decades = ticker.LogLocator(subs=(1, 3) if high < 1000 * low else (1,))
