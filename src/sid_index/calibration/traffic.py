@@ -26,6 +26,7 @@ Comparison = Callable[[Floats], tuple[NDArray[Any], Floats]]
 
 LOOK_EVERY = 32  # queries
 FEWEST_TO_JUDGE = 128
+TYPICAL_KS, HIGHEST_RECALL = (1, 10), 0.99  # at which efforts are compared, beside the k asked for
 
 _MOST_ADDED = 0.85  # of the allowed misses; the rest is for those of the deep walk itself
 _BLOCK, _LAST_VERDICT, _MOST_ERRORS = 256, 1024, 2.4

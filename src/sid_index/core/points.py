@@ -57,9 +57,9 @@ class LivePoints:
     def _trusts(self, queries: Floats, own: Places | None) -> bool:
         """Outside queries are judged once, so that later searches can be timed."""
         if own is not None:
-            return self._searcher.would_trust(self._state, None)
+            return self._searcher.trusts(self._state, None)
         if self._trusted is None and len(queries) >= FEWEST_TO_JUDGE:
-            self._trusted = self._searcher.would_trust(self._state, queries)
+            self._trusted = self._searcher.trusts(self._state, queries)
         return bool(self._trusted)
 
     @cached_property

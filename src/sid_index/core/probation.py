@@ -6,22 +6,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.calibration.audit import recalls_of
-from sid_index.calibration.levels import STEPS, Traffic, recall_at
-from sid_index.calibration.traffic import traffic_of
+from sid_index.calibration.levels import STEPS, recall_at
+from sid_index.calibration.traffic import HIGHEST_RECALL, TYPICAL_KS
 from sid_index.core.planning import Plan
 from sid_index.core.state import State
 from sid_index.search.vectors import Floats
 from sid_index.search.walk import SIGNALS
 
-MOST_COMPARED = 2000
-_TYPICAL_KS, _HIGHEST_RECALL = (1, 10), 0.99
-
 
 def compare_efforts(state: State, k: int, queries: Floats) -> tuple[NDArray[Any], Floats]:
     """See `traffic.Comparison`. Later searches may have another k, so typical ones are added."""
     assert state.table is not None
-    recall, most = min(state.settings.recall, _HIGHEST_RECALL), int(state.table.ks[-1])
-    ks = [min(each, most, state.live_count) for each in (*_TYPICAL_KS, k)]
+    recall, most = min(state.settings.recall, HIGHEST_RECALL), int(state.table.ks[-1])
+    ks = [min(each, most, state.live_count) for each in (*TYPICAL_KS, k)]
     best = _reference(state, max(ks), recall).run(queries).costs
     plans = {each: Plan(state, each, (recall, recall), trusted=True) for each in ks}
     # A search that is a scan anyway misses nothing.
@@ -32,15 +29,6 @@ def compare_efforts(state: State, k: int, queries: Floats) -> tuple[NDArray[Any]
             misses[:, column] = 1 - recalls_of(found[each].costs, best)
     walked = next(iter(found.values()), None) or plans[ks[0]].run(queries)
     return misses / (1 - recall), walked.notes[:, SIGNALS]
-
-
-def traffic_like(state: State, queries: Floats) -> Traffic:
-    """The verdict on a sample, with no effect on any index."""
-    traffic = traffic_of(
-        *compare_efforts(state, _TYPICAL_KS[-1], queries[:MOST_COMPARED]), errors=0
-    )
-    assert traffic is not None
-    return traffic
 
 
 def _reference(state: State, k: int, recall: float) -> Plan:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,16 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.calibration.audit import Audit, recalls_of
+from sid_index.calibration.learner import MOST_COMPARED, Learner
 from sid_index.calibration.levels import Levels, Request, Traffic
-from sid_index.calibration.live import LiveCheck
 from sid_index.calibration.sampling import Sample
 from sid_index.calibration.shares import assign
-from sid_index.calibration.traffic import FEWEST_TO_JUDGE, LOOK_EVERY, TrafficWatch
-from sid_index.calibration.tuning import DEEPEST_CUT, KS, MOST_QUERIES, tuned_levels
+from sid_index.calibration.traffic import LOOK_EVERY, TYPICAL_KS
+from sid_index.calibration.tuning import KS
 from sid_index.checks import check_finite
 from sid_index.core.explanation import Explanation
 from sid_index.core.planning import EXACT, Plan, live_scope, unusual_in
-from sid_index.core.probation import MOST_COMPARED, compare_efforts, traffic_like
+from sid_index.core.probation import compare_efforts
 from sid_index.core.state import Settings, State
 from sid_index.search.panels import are_finite
 from sid_index.search.scan import Found, Scanner
@@ -38,7 +38,6 @@ from sid_index.search.walk import (
 _INT64, _FLOAT32 = np.dtype(np.int64), np.dtype(np.float32)
 _MOST_PLANS = 256
 _OFTEN = 1000  # queries for each scan, below which scans repay the memory of lasting codes
-_DEEPEST_CAREFUL_CUT = -12
 _AUDITED = 1000  # stored points that stand in for queries
 
 
@@ -66,15 +65,13 @@ class Exact:
         return costs, assign(values, state.cuts)
 
 
-class Searcher:
+class Searcher(Learner):
     """One for each index. It outlives the states, and holds what the queries have taught."""
 
     def __init__(self, settings: Settings, levels: Levels | None = None) -> None:
-        self.check = LiveCheck(settings.partitions, settings.adapt, levels)
+        super().__init__(settings.partitions, settings.adapt, levels)
         self.scans = self._scans_before = 0  # queries that were answered by a scan
-        self._sample: Floats | None = None
         self._trusted: Traffic | None = None
-        self._watch = TrafficWatch(self.check) if settings.adapt else None
         self.extras = summing_signals()
         self._next_look = LOOK_EVERY
 
@@ -105,8 +102,8 @@ class Searcher:
         self._next_look, sums = self.check.plain.seen + LOOK_EVERY, self.extras.values["sums"]
         *signals, count = sums.tolist()
         sums.fill(0)
-        if self._watch is not None:
-            self._watch.follow(signals, int(count))
+        if self.watch is not None:
+            self.watch.follow(signals, int(count))
 
     def _prepare(self, state: State, k: int, recall: float | None) -> tuple[Any, ...]:
         """The kernel's first arguments, if the plan walks, and the structs that they point to."""
@@ -141,7 +138,7 @@ class Searcher:
 
     def _watched(self, state: State, queries: Floats, k: int, recall: float | None) -> Walked:
         plan = self.plan(state, k, recall)
-        if self._watch is None or not (
+        if self.watch is None or not (
             plan.walks or self.plan(state, k, recall, trusted=True).walks
         ):
             return plan.run(queries)
@@ -156,17 +153,13 @@ class Searcher:
             some = queries[:: len(queries) // MOST_COMPARED + 1].copy()  # a scan gives no signals
             return walked, self.plan(state, k, recall, trusted=True).run(some).notes[:, SIGNALS]
 
-        return self._watch.answer(queries, search, partial(compare_efforts, state, k))
-
-    @property
-    def on_probation(self) -> bool:
-        return self._watch is not None and self.check.levels.traffic is None
+        return self.watch.answer(queries, search, partial(compare_efforts, state, k))
 
     def watch_filtered(
         self, state: State, k: int, queries: Floats, run: Callable[[], Walked]
     ) -> Walked:
         """Queries earn and lose trust under filters too. `run` must read the levels anew."""
-        if self._watch is None:
+        if self.watch is None:
             return run()
         if not are_finite(queries):
             check_finite(queries, "the queries")
@@ -175,15 +168,12 @@ class Searcher:
             walked = run()
             return walked, walked.notes[walked.notes[:, MIXED] > 0, SIGNALS]
 
-        return self._watch.answer(queries, search, partial(compare_efforts, state, k))
+        return self.watch.answer(queries, search, partial(compare_efforts, state, k))
 
-    def would_trust(self, state: State, queries: Floats | None) -> bool:
-        """Whether a stream of such queries comes to be trusted. None stands for stored points."""
-        if self._watch is None or state.table is None:
-            return self.check.levels.trusts
-        if queries is None or len(queries) < FEWEST_TO_JUDGE:
-            return queries is None or self.check.levels.trusts
-        return traffic_like(state, queries).trusted
+    def trusts(self, state: State, queries: Floats | None) -> bool:
+        """See `would_trust`."""
+        compare = partial(compare_efforts, state, TYPICAL_KS[-1])
+        return state.table is not None and self.would_trust(compare, queries)
 
     def plan(
         self,
@@ -196,51 +186,29 @@ class Searcher:
     ) -> Plan:
         """At the learnt effort. Its searches are neither counted nor checked."""
         request = Request(k, recall or state.settings.recall, conditional or allowed is not None)
-        levels, often = (
-            self.check.levels,
-            (self.scans - self._scans_before) * _OFTEN > self.check.plain.seen,
-        )
+        levels, recent_scans = self.check.levels, self.scans - self._scans_before
+        often = recent_scans * _OFTEN > self.check.plain.seen
         trusted = levels.trusts if trusted is None else trusted
         options = {"trusted": trusted, "conditional": conditional, "often": often}
         return Plan(state, k, levels.recalls(request), allowed, **options)
 
     def calibrate(self, state: State, queries: Floats) -> None:
-        """Set the levels from a sample of real queries, which is kept in memory for refits."""
-        rng = np.random.default_rng(state.settings.seed)
-        self._sample = queries[rng.permutation(len(queries))[:MOST_QUERIES]]
-        if (tuned := self.tuned(state)) is not None:
-            self.check.revise(lambda _: tuned)
+        self.keep_sample(queries, state.settings.seed)
+        self.start_from(self.tuned_on(state))
 
-    def tuned(self, state: State) -> Levels | None:
+    def tuned_on(self, state: State) -> Levels | None:
         """The levels that the sample needs on this state's table, if there are both."""
-        if (sample := self._sample) is None or state.table is None:
+        if (sample := self.sample) is None or state.table is None:
             return None
         exact, partitions = Exact(state)(sample, KS[-1])
-        traffic = traffic_like(state, sample) if len(sample) >= FEWEST_TO_JUDGE else None
-        trusted = traffic is not None and traffic.trusted
 
-        def trial(k: int, recalls: tuple[float, float]) -> tuple[NDArray[Any], Mask]:
+        def trial(trusted: bool, k: int, recalls: tuple[float, float]) -> tuple[NDArray[Any], Mask]:
             walked = Plan(state, k, recalls, trusted=trusted).run(sample)
             return recalls_of(walked.costs, exact), unusual_in(state, walked)
 
+        compare = partial(compare_efforts, state, TYPICAL_KS[-1])
         most_k = min(int(state.table.ks[-1]), state.live_count)
-        cut = 0 if traffic is None else DEEPEST_CUT if trusted else _DEEPEST_CAREFUL_CUT
-        levels = tuned_levels(trial, state.settings.recall, partitions, most_k, cut)
-        return replace(levels, traffic=traffic, sampled=traffic)
-
-    def refitted(self, tuned: Levels | None) -> None:
-        """Carry what was learnt over to a new table, for which the sample gave these levels."""
-
-        def carried(levels: Levels) -> Levels:
-            learnt = levels.without_cuts()
-            if tuned is not None:
-                return tuned.at_least(learnt)
-            # New codes and links give other signals, and may serve the traffic less well.
-            return learnt if self._watch is None else replace(learnt, traffic=None)
-
-        self.check.revise(carried)
-        if self._watch is not None:
-            self._watch.forget()
+        return self.tuned(compare, trial, state.settings.recall, partitions, most_k)
 
     def stats(self) -> dict[str, Any]:
         return self.check.stats() | {"scans": self.scans}
@@ -266,7 +234,7 @@ class Searcher:
         else:
             asked = (queries,)
         if search is None or queries is None:
-            trusted = self.would_trust(state, queries)
+            trusted = self.trusts(state, queries)
             found = self.plan(state, k, recall, allowed, trusted=trusted).run(*asked)
         else:
             found = search(queries, k)

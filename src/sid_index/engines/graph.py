@@ -190,10 +190,10 @@ class GraphEngine(Keeper):
         return found
 
     def _tuned(self, state: State) -> Levels | None:
-        return self.searcher.tuned(state)
+        return self.searcher.tuned_on(state)
 
     def _on_new_table(self, tuned: Levels | None) -> None:
-        self.searcher.refitted(tuned)
+        self.searcher.carry_over(tuned)
 
     def _on_slots_held(self) -> None:
         self.searcher.check.hurry()

@@ -23,7 +23,7 @@ from sid_index.search.walk import Effort, Walk
 Rows = NDArray[np.int32]
 
 GROUP = 1024  # rows that are inserted together see each other, in groups of this size
-_CANDIDATES, _PEERS = 32, 12  # of a new row: from the graph, and from its group
+_CANDIDATES = 32  # for a new row's links, at the least
 _PER_DIMENSION, _MOST_CANDIDATES = 8, 128
 _REPAIRS = 4
 
@@ -99,16 +99,6 @@ def peers_of(graph: Graph, rows: Rows, count: int = _CANDIDATES) -> Links:
     """For each of a group of rows, the nearest in the group."""
     scanner = Scanner(graph.vectors, rows)
     return scanner.search(graph.vectors.take(rows), count + 1)[0].astype(np.int32)
-
-
-def with_peers(graph: Graph, rows: Rows, near: Links) -> Links:
-    """Candidates for up to GROUP new rows, given their nearest among the old ones."""
-    return np.hstack([near, peers_of(graph, rows, _PEERS)])
-
-
-def insert_group(graph: Graph, rows: Rows, candidates: Links) -> None:
-    graph.links[rows] = choose_links(graph.vectors, rows, candidates, FORWARD * 2 // 3)
-    link_back(graph.vectors, graph.links, rows)
 
 
 def rewire(graph: Graph, nodes: Rows, neighbours: Links) -> None:

@@ -60,7 +60,7 @@ def spreads_of(vectors: Vectors, representatives: NDArray[Any]) -> Floats | None
 
 
 def _survey(vectors: Vectors, rows: Ids, largest: int, rng: np.random.Generator) -> _Survey:
-    depth = min(largest + _OUTSIDE, len(rows) // 8)
+    depth = min(largest + _OUTSIDE, max(len(rows) // 8, min(len(rows) // 2, 2 * _OUTSIDE)))
     if depth <= _OUTSIDE:
         return _Survey(0, 0, 0)
     sample = vectors.take(rng.choice(rows, min(_SAMPLE, len(rows)), replace=False))
