@@ -48,9 +48,7 @@ class Condition(ABC):
 
     def among(self, rows: RowList) -> RowList:
         """Those of the rows that pass."""
-        kept: RowList = row_tests.passing_among(self.program, rows)
-        self.raise_failure()
-        return kept
+        return rows[self.admits(rows)]
 
     def mask(self, count: int) -> Mask:
         mask = np.zeros(count, np.bool_)
@@ -58,7 +56,9 @@ class Condition(ABC):
         return mask
 
     def admits(self, rows: NDArray[Any]) -> Mask:
-        return np.isin(rows, self.among(rows.astype(np.int32)))
+        flags: Mask = row_tests.flags_of(self.program, rows.astype(np.int32))
+        self.raise_failure()
+        return flags
 
     def share(self, count: int, live: Mask | None = None) -> float:
         """A rough share of the rows that pass, which depends only on which rows those are."""

@@ -226,19 +226,19 @@ def sampled_share(program: Program, count: int, live: NDArray[np.bool_]) -> floa
 
 
 @kernel
-def passing_among(program: Program, rows: RowList) -> RowList:
-    kept, found = np.empty(len(rows), np.int32), 0
+def flags_of(program: Program, rows: RowList) -> NDArray[np.bool_]:
+    """Which of the rows pass. The padding -1 does not."""
+    flags = np.empty(len(rows), np.bool_)
     held = lock_if_needed(start_of(program))
     for at in range(len(rows)):
-        kept[found] = rows[at]
-        found += passes(start_of(program), rows[at])
+        flags[at] = rows[at] >= 0 and passes(start_of(program), rows[at])
     unlock(held)
-    return kept[:found]
+    return flags
 
 
 @kernel
 def matching_among(program: Program, rows: RowList) -> RowList:
-    """The same for a lone test of a column, in a fraction of the time."""
+    """For a lone test of a column: those of the rows that it accepts."""
     test, intervals = _lone_test(start_of(program))
     column, given, size = _column_at(test.data), start_of(rows), test.size
     merged = _merged_at(column.merged)
