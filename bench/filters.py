@@ -1,11 +1,11 @@
 """Filtered search, one query a call, beside FAISS, hnswlib and NumPy.
 
-    python bench/filters.py DATA_FOLDER [--rows 100000] [--cells REGEX] [--hosts] [--keep FOLDER]
+    python bench/filters.py DATA_FOLDER [--rows 100000] [--cells REGEX] [--also bitmap ...]
 
 The folder holds base.npy, query.npy and meta.json. Every call has a filter of its own, and every
 fourth follows a write. FAISS gets each filter as a ready bitmap, and NumPy as a ready copy of the
 rows; neither is charged for making it. Times are one thread's CPU time, in microseconds a query.
-With --hosts, we also take the hosts' own filters: bitmaps, reused IDSelectorBatch and functions.
+With --also, we take the hosts' own filters too: a bitmap, a reused IDSelectorBatch or a function.
 Peers are timed at the first setting that reaches our target; FAISS takes Flat if that is quicker.
 """
 
@@ -32,6 +32,7 @@ RECALL, WRITE_EVERY, TOPICS = 0.95, 4, 5000
 SHARES = (0.0001, 0.001, 0.01, 0.1, 0.5, 0.9)
 STEPS = [round(2 ** (step / 2)) for step in range(26)]
 FEW = 40  # calls for the methods that are slow, or slow to set up
+MOST_COPIED = 1_000_000  # rows, for all of NumPy's calls in a cell
 WARM_UP = 5000  # queries, over which the live check thins out
 
 
@@ -274,38 +275,40 @@ class Contest:
             return ids[best[costs[best].argsort()]]
 
         times, sizes = [], [call.mask.sum() for call in calls]
-        for call in calls[:FEW]:
+        count = int(np.clip(MOST_COPIED // np.mean(sizes), 3, FEW))
+        for call in calls[:count]:
             rows, ids = self.base[call.mask], np.flatnonzero(call.mask)
             ready = partial(search, rows, np.vecdot(rows, rows) / 2, ids, call.query[0])
             times.append(timed([ready])[1])
-        return np.mean(times) * np.mean(sizes) / np.mean(sizes[:FEW])
+        return np.mean(times) * np.mean(sizes) / np.mean(sizes[:count])
 
-    def results(self, calls, with_hosts):
+    def results(self, calls, also):
         """For each kind of filter: our time, our recall, and the peer's time."""
         bitmaps, few = [call.bitmap for call in calls], calls[:FEW]
         ours, theirs = self.ours(calls, self.by_where(calls)), self.faiss_time(calls, bitmaps)
         yield "where/FAISS", *ours, theirs
         yield "where/NumPy", *ours, self.numpy_time(calls)
-        if not with_hosts:
-            return
-        yield "bitmap", *self.ours(calls, self.by_selector(self.index, calls, bitmaps)), theirs
-        batches = [faiss.IDSelectorBatch(np.flatnonzero(call.mask)) for call in few]
-        searches = self.by_selector(self.index, few, batches)
-        timed(2 * self.by_selector(self.index, few[::-1], batches))
-        yield "batch", *self.ours(few, searches), self.faiss_time(few, batches)
-        host, twin = self.graphs
+        if "bitmap" in also:
+            yield "bitmap", *self.ours(calls, self.by_selector(self.index, calls, bitmaps)), theirs
+        if "batch" in also:
+            batches = [faiss.IDSelectorBatch(np.flatnonzero(call.mask)) for call in few]
+            timed(2 * self.by_selector(self.index, few[::-1], batches))
+            ours = self.ours(few, self.by_selector(self.index, few, batches))
+            yield "batch", *ours, self.faiss_time(few, batches)
+        if "function" in also:
+            host, twin = self.graphs
 
-        def at_ef(ef):
-            host.set_ef(ef)
-            return self.by_function(host, few)
+            def at_ef(ef):
+                host.set_ef(ef)
+                return self.by_function(host, few)
 
-        ours = self.ours(few, self.by_function(twin, few), writes=False)
-        yield "function", *ours, self.cheapest(few, at_ef, self.k)
+            ours = self.ours(few, self.by_function(twin, few), writes=False)
+            yield "function", *ours, self.cheapest(few, at_ef, self.k)
 
-    def warm_up(self, queries, with_hosts):
+    def warm_up(self, queries, also):
         for at, query in zip(range(WARM_UP), itertools.cycle(queries)):
             self.index.search(query[None], self.k, where={"random5": at % 5})
-            if with_hosts:
+            if "function" in also:
                 self.graphs[1].knn_query(query, self.k, filter=lambda label: label % 2)
         self.write()
         self.index.maintain()
@@ -327,14 +330,14 @@ def main(options, keep):
     workload = Workload(base, queries, options.calls)
     contest = Contest(base, spare, metric, options.k, workload.columns, keep)
     faiss.omp_set_num_threads(1)
-    contest.warm_up(spare, options.hosts)
+    contest.warm_up(spare, options.also)
     ratios, recalls = defaultdict(list), defaultdict(list)
     for name, make_calls in workload.cells():
         if not re.search(options.cells, name):
             continue
         calls = list(judged(make_calls(), base, options.k, metric != "l2"))
         line = f"{name:34} {np.mean([call.mask.mean() for call in calls]):7.2%}"
-        for kind, micros, recall, theirs in contest.results(calls, options.hosts):
+        for kind, micros, recall, theirs in contest.results(calls, options.also):
             ratios[kind].append(theirs / micros)
             recalls[kind].append(recall)
             line += f" | {kind} {recall:.3f} {micros:5.0f} {theirs / micros:5.1f}x"
@@ -353,7 +356,7 @@ if __name__ == "__main__":
     parser.add_argument("--calls", type=int, default=100, help="for each cell")
     parser.add_argument("-k", type=int, default=10)
     parser.add_argument("--cells", default="", help="a pattern for the names of the cells to run")
-    parser.add_argument("--hosts", action="store_true", help="also selectors and functions")
+    parser.add_argument("--also", nargs="+", default=[], choices=["bitmap", "batch", "function"])
     parser.add_argument("--keep", type=Path, help="a folder for these rows' indexes, to reuse")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
