@@ -6,6 +6,7 @@ It is fixed, not measured, so that the same search takes the same path on every 
 from sid_index.search.graph import Graph
 from sid_index.search.vectors import Vectors
 
+ROW_TEST = 1  # to list a row, and test one more of its attributes
 PYTHON_CALL = 100  # of a user's filter
 NUMPY_STEPS = 40_000  # to sift a search's results in Python
 

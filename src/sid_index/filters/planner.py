@@ -21,7 +21,7 @@ from sid_index.core.state import State
 from sid_index.filters.exact import live_rows, search_exactly
 from sid_index.filters.filtering import Selection, allowed_rows
 from sid_index.kernels.threads import for_chunks, thread_count
-from sid_index.search.conditions import EVERYTHING, Condition, InRows, Mask, all_of
+from sid_index.search.conditions import EVERYTHING, AllOf, Condition, InRows, Mask, all_of
 from sid_index.search.row_tests import ALL_LIVE
 from sid_index.search.scan import Found
 from sid_index.search.subset_scan import scan_rows, scan_rule
@@ -190,7 +190,10 @@ class _Plan:
 
     def _scan_cost(self, state: State, listed: Condition) -> float:
         count = len(state.labels)
-        return self._fixed_cost + self._row_cost * count * listed.share(count, state.live)
+        per_row = self._row_cost * listed.share(count, state.live)
+        if isinstance(listed, AllOf) and listed.parts:  # the rows of one part are all tested
+            per_row += costs.ROW_TEST * min(part.share(count, state.live) for part in listed.parts)
+        return self._fixed_cost + per_row * count
 
     def _affordable(self, state: State, scan_cost: float) -> int:
         """The estimates that cost a walk as much as that scan; 0 if none should be tried."""
