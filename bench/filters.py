@@ -6,6 +6,7 @@ The folder holds base.npy, query.npy and meta.json. Every call has a filter of i
 fourth follows a write. FAISS gets each filter as a ready bitmap, and NumPy as a ready copy of the
 rows; neither is charged for making it. Times are one thread's CPU time, in microseconds a query.
 With --also, we take the hosts' own filters too: a bitmap, a reused IDSelectorBatch or a function.
+`--also exact` times filters that exclude the queries' topics against `recall=1`.
 Peers are timed at the first setting that reaches our target; FAISS takes Flat if that is quicker.
 """
 
@@ -314,6 +315,20 @@ class Contest:
         self.index.maintain()
 
 
+def compare_with_exact(index, workload, k):
+    """One filter for all queries, which excludes their topics, against `recall=1`."""
+    rows = len(workload.places["topic"])
+    queries = workload.queries[workload.homes < 0.4 * rows]
+    for share in (0.05, 0.5):
+        search = partial(index.search, k=k, where={"topic": {"$gte": round((1 - share) * rows)}})
+        for name, batches in (("alone", queries[:FEW, None]), ("in a batch", [queries])):
+            usual, exact = (
+                min(timed([partial(search, each, recall=r) for each in batches])[1] for _ in "ab")
+                for r in (None, 1)
+            )
+            print(f"{share:.0%} pass, none near, {name}: {exact / usual:.1f}x as fast as recall=1")
+
+
 def read(folder, rows):
     metric = json.loads((folder / "meta.json").read_text())["metric"]
     base = np.load(folder / "base.npy", mmap_mode="r")[:rows].astype(np.float32)
@@ -347,6 +362,8 @@ def main(options, keep):
             f"{kind}: {np.exp(np.log(each).mean()):.1f} times as fast (geometric mean), at least "
             f"{min(each):.2f}; recall at least {min(recalls[kind]):.3f}"
         )
+    if "exact" in options.also:
+        compare_with_exact(contest.index, workload, options.k)
 
 
 if __name__ == "__main__":
@@ -356,7 +373,9 @@ if __name__ == "__main__":
     parser.add_argument("--calls", type=int, default=100, help="for each cell")
     parser.add_argument("-k", type=int, default=10)
     parser.add_argument("--cells", default="", help="a pattern for the names of the cells to run")
-    parser.add_argument("--also", nargs="+", default=[], choices=["bitmap", "batch", "function"])
+    parser.add_argument(
+        "--also", nargs="+", default=[], choices=["bitmap", "batch", "function", "exact"]
+    )
     parser.add_argument("--keep", type=Path, help="a folder for these rows' indexes, to reuse")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
