@@ -1,5 +1,6 @@
 """Changes, saving and sizes."""
 
+import pickle
 import threading
 
 import faiss
@@ -155,3 +156,18 @@ def test_bad_queries_are_refused_and_odd_ones_answered():
 def test_the_report_is_made_on_the_host_engine():
     report = steered(host_of("IVF32,PQ8x4fs")).report(QUERIES)
     assert "IndexIVFPQFastScan" in str(report)
+
+
+@pytest.mark.parametrize("factory", ["IVF32,SQ8", "IDMap,HNSW8,SQ8"])
+def test_an_empty_host_is_calibrated_once_it_has_grown_and_can_be_emptied_again(factory):
+    host = faiss.index_factory(DIM, factory)
+    host.train(ROWS)
+    index = steered(host)
+    assert (index.search(QUERIES[:2], 3)[1] == -1).all()
+
+    index.add_with_ids(ROWS, np.arange(len(ROWS)))
+    assert "first round" in index.explain(QUERIES).reason
+    rows = index.reconstruct_n(0, len(ROWS))
+    assert_holds(exact_recalls(rows, QUERIES, index.search(QUERIES, 10)[1]))
+    index.reset()
+    assert (pickle.loads(pickle.dumps(index)).search(QUERIES[:2], 3)[1] == -1).all()

@@ -60,7 +60,7 @@ def fitted_table(
         by_surprise = np.argsort(surprises, kind="stable")
         for band in range(1, BANDS):
             if edges[row, band] > edges[row, band - 1]:  # a small band borrows from those below
-                count = max(np.count_nonzero(bands == band), _FEWEST_IN_BAND)
+                count = max(int(np.count_nonzero(bands == band)), _FEWEST_IN_BAND)
                 members = by_surprise[: np.count_nonzero(bands <= band)][-count:]
                 later, loose = needs.among(members), _unusual_bound(kinds[members])
                 rounds[row, :, band] = [later.least(each, _SPLITS[1], loose)[0] for each in recalls]

@@ -75,7 +75,9 @@ def compacted(state: SteeredState, kept: Rows) -> SteeredState:
     """With a new host of these rows alone, which keep what was measured of them."""
     fit, originals = state.fit, None if state.originals is None else state.originals.subset(kept)
     measured, hidden = kept[kept < len(fit.id_codes)], state.are_hidden(kept)
-    spacings = None if fit.spacings is None else fit.spacings.take(kept, mode="clip")
+    spacings = fit.spacings
+    if spacings is not None and len(spacings):
+        spacings = spacings.take(kept, mode="clip")
     hidden_count = int(np.count_nonzero(hidden))
     return replace(
         state,

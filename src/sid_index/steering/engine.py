@@ -97,15 +97,19 @@ class HostEngine(Keeper):
         attributes: Columns | None = None,
         replacing: Labels | None = None,
     ) -> None:
+        labels = labels.copy()  # a refit may repeat the change after the call has returned
+        replacing = None if replacing is None else replacing.copy()
         self._change(lambda state: changes.added(state, vectors, labels, attributes, replacing))
 
     def remove(self, labels: Labels, renumber: bool = False) -> int:
+        labels = labels.copy()
         with self.lock:
             count = self.count(with_hidden=True)
             self._change(lambda state: changes.removed(state, labels, renumber))
             return count - self.count(with_hidden=True)
 
     def set_hidden(self, labels: Labels, hidden: bool) -> int:
+        labels = labels.copy()
         with self.lock:
             count = self.count()
             self._change(lambda state: changes.with_hidden(state, labels, hidden))
@@ -117,6 +121,7 @@ class HostEngine(Keeper):
         return state.row_labels.take(rows[:count])
 
     def set_attributes(self, labels: Labels, attributes: Columns) -> None:
+        labels = labels.copy()
         self.update(lambda state: changes.with_attributes(state, labels, attributes))
 
     def maintain(self) -> None:

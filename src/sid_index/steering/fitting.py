@@ -133,7 +133,7 @@ def _depth_that_reaches(state: SteeredState, trace: Trace, k: int, most: int) ->
     """How many candidates are worth tracing, judged from the first stored points."""
     ranks = with_candidates(state, trace.first(_PILOT), most).ranks
     assert ranks is not None
-    usual = np.quantile(ranks[:, :k], 0.995, method="higher")
+    usual = float(np.quantile(ranks[:, :k], 0.995, method="higher"))
     return int(min(max(3 * usual, 4 * k), most))
 
 

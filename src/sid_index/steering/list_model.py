@@ -100,7 +100,8 @@ def fitted_model(
     traits: Floats, lists: Lists, samples: list[tuple[Floats, NDArray[Any]]]
 ) -> ListModel:
     """One set of weights for each sample: mapped queries, and the lists of their neighbours."""
-    model, weights = ListModel.unfitted(traits), []
+    model = ListModel.unfitted(traits)
+    weights: list[Floats] = []
     scorer, of_list = model.scorer(lists), model.list_features(lists).T
     ranks, shares = _ranks_standing_for(int(np.count_nonzero(lists.sizes)))
     for queries, hits in samples:

@@ -107,7 +107,9 @@ def _check_fit(fit: Fit, count: int, lists: int | None) -> None:
     sane = all(0 < k <= MODEL_KS[-1] for k in table.ks) and (table.times > 0).all()
     require(sane and ((depths >= 1) & (depths < 1 << 20)).all(), "its table is out of range")
     if lists is None:
-        require(fit.spacings is not None and fit.spacings.size > 0, "it lacks its spacings")
+        require(
+            fit.spacings is not None and fit.spacings.size >= min(count, 1), "it lacks its spacings"
+        )
         return
     require(fit.model is not None, "it lacks the model of its lists")
     assert fit.model is not None

@@ -79,8 +79,8 @@ class Rounds:
             if band == BANDS or self._rounds[band].effort == np.inf:
                 paths[chosen] = ROUND_THEN_SCAN
             elif self._rounds[band] != self._rounds[0]:
-                *found, more, _ = self._in_chunks(queries[chosen], self._rounds[band])
-                rows[chosen], costs[chosen] = found
+                again = self._in_chunks(queries[chosen], self._rounds[band])
+                rows[chosen], costs[chosen], more, _ = again
                 add_notes(notes, chosen, more)
                 paths[chosen] = np.where(more[:, SURPRISE] < np.inf, SECOND_ROUND, ROUND_THEN_SCAN)
         return Answer(rows, costs, notes, paths, bands > 0)
@@ -143,4 +143,4 @@ SPACING_STEPS = 2  # of `Fit.spacings` in each unit of the log
 
 def log_spacings(spacings: NDArray[np.int8], rows: NDArray[np.int64]) -> Floats:
     """A row that is not measured yet takes the last one's."""
-    return spacings.take(rows, mode="clip") / np.float32(SPACING_STEPS)
+    return np.divide(spacings.take(rows, mode="clip"), SPACING_STEPS, dtype=np.float32)

@@ -35,11 +35,13 @@ class Scan:
 
     def search(self, queries: Floats, k: int) -> Found:
         check_finite(queries, "the queries")
-        state, rows = self.state, None if self.rows is None else np.frombuffer(self.rows, np.int32)
-        if state.originals is not None:
-            rows = state.live_rows() if rows is None and state.live is not None else rows
-            return Scanner(state.originals, rows, state.by_product).search(queries, k)
-        return self._by_host(queries, k)
+        state = self.state
+        if state.originals is None:
+            return self._by_host(queries, k)
+        rows: Rows | None = None if self.rows is None else np.frombuffer(self.rows, np.int32)
+        if rows is None and state.live is not None:
+            rows = state.live_rows()
+        return Scanner(state.originals, rows, state.by_product).search(queries, k)
 
     def _by_host(self, queries: Floats, k: int) -> Found:
         state, allowed = self.state, self.state.live

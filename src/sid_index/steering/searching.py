@@ -58,6 +58,8 @@ class Searcher:
         started = time.thread_time() if is_due else 0
         levels, rounds = state.plans.get((k, recall)) or _NO_PLAN
         if levels is not check.levels:
+            if len(state.plans) > _MOST_PLANS:
+                state.plans.clear()
             levels, rounds = state.plans[k, recall] = self._lone_plan(state, k, recall)
         if rounds is not None and only is None and len(queries) == 1:
             passing, found = None, _completed(state, queries, rounds.run(queries))
@@ -265,7 +267,7 @@ def rounds_for(state: SteeredState, k: int, recalls: Recalls) -> Rounds | None:
         if len(plans) > _MOST_PLANS:
             plans.clear()
         rounds = plans[key] = Rounds.of(state, k, *recalls)
-    return rounds  # type: ignore[no-any-return]
+    return rounds
 
 
 def _comparable(state: SteeredState, found: Found, exact: Found) -> Floats:

@@ -114,7 +114,9 @@ def traced_lists(state: SteeredState, truth: Truth, cells: NDArray[Any], model: 
         return trace
     deep = float(np.quantile(trace.efforts[:_TIMED_QUERIES], 0.99, method="higher"))
     return with_ranks(
-        trace, lambda some, k: probed(host, lists, scorer, some, k, deep)[:2], 2 * efforts.shape[1]
+        trace,
+        lambda some, k: probed(host, lists, scorer, some, k, deep)[:2],
+        2 * truth.rows.shape[1],
     )
 
 
@@ -158,7 +160,7 @@ def traced_settings(state: SteeredState, truth: Truth, depth: int) -> Trace:
     if host.effort_is_depth or not compares_rows(state):
         return trace
     deep = int(min(np.quantile(efforts[:_TIMED_QUERIES], 0.99, method="higher"), rungs[-1]))
-    return with_ranks(trace, lambda some, k: _gated(host, some, k, deep), 2 * efforts.shape[1])
+    return with_ranks(trace, lambda some, k: _gated(host, some, k, deep), 2 * truth.rows.shape[1])
 
 
 def with_candidates(state: SteeredState, trace: Trace, depth: int) -> Trace:
@@ -199,7 +201,7 @@ def with_ranks(trace: Trace, search: Any, depth: int) -> Trace:
 
 def _gated(host: Any, queries: Floats, k: int, effort: int) -> Found:
     with host.gate:
-        return host.search(queries, k, effort)  # type: ignore[no-any-return]
+        return host.search(queries, k, effort)
 
 
 def _trace(state: SteeredState, truth: Truth, scales: Any, efforts: Floats, curve: Any) -> Trace:

@@ -31,7 +31,7 @@ def likely_errors(
     base = coding.centroids[cells] if is_residual else np.tile(points.mean(axis=0), (len(cells), 1))  # type: ignore[attr-defined]
     offsets = points - base
     # Draws with the rows' covariance, which unlike the rows do not sit on the quantiser's grid.
-    draws = sum(sign * rng.permutation(offsets) for sign in (0.5, 0.5, -0.5, -0.5))
+    draws: Any = sum(sign * rng.permutation(offsets) for sign in (0.5, 0.5, -0.5, -0.5))
     noise = rng.standard_normal(points.shape, np.float32) * offsets.std(axis=0)
 
     def decoded(moves: Floats) -> Floats:

@@ -90,7 +90,12 @@ class FaissRows(FaissCore):
         with self.gate:
             core = self._read(serialised_empty(self._core))
             if len(rows) and not self._is_graph:
-                put_codes(core, codes_at(self._core, 0, rows), np.zeros(len(rows), "i4"), rows)
+                put_codes(
+                    core,
+                    codes_at(self._core, 0, rows),
+                    np.zeros(len(rows), "i4"),
+                    rows.astype("i8"),
+                )
             if not self._is_graph:
                 return FaissRows(core, self._blueprint)
             kept = self.take(rows)

@@ -41,7 +41,8 @@ class FaissLists(FaissCore):
         self, core: Any, blueprint: Blueprint, lender: Any = None, ids: Labels | None = None
     ) -> None:
         super().__init__(core, blueprint, lender)
-        self._ids, self._cells = ids, None
+        self._ids = ids
+        self._cells: NDArray[Any] | None = None  # the list of each row
         self._params: dict[int, Any] = {}
         self.most_effort = core.nlist
         self._is_packed = isinstance(core, faiss.IndexIVFFastScan)
