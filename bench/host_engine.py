@@ -15,6 +15,7 @@ from data_sets import DataSet, argument_parser, ground_truth
 from peers import faiss_metric
 
 import sid_index
+from sid_index.kernels.memory import release_freed_memory
 
 K = 10
 K_FACTORS = np.unique(np.geomspace(1, 256, 15).round()).astype(int)
@@ -206,7 +207,7 @@ def memory(count: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         faiss.write_index(host, path := f"{folder}/host")
         host_file, host = Path(path).stat().st_size / 1e6, None
-        sid_index.kernels.memory.release_freed_memory()
+        release_freed_memory()
         empty, host = resident("VmRSS"), faiss.read_index(path)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     loaded, start = resident("VmRSS"), time.process_time()
@@ -230,7 +231,7 @@ def main() -> None:
     options = parser.parse_args()
     faiss.omp_set_num_threads(1)
     if options.memory:
-        print_table("Memory", {f"{options.memory:,} rows": memory(options.memory)}, mean=False)
+        print(*(f"{name}: {value:.4g}" for name, value in memory(options.memory).items()), sep="\n")
         return
     columns: dict[str, dict[str, dict[str, float]]] = {}
     for name in options.sets:

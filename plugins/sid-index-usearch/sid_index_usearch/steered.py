@@ -11,7 +11,7 @@ from sid_index.hosts.contents import Labels
 from sid_index.hosts.steered_copy import CopiedHost
 from sid_index.search.scan import Found
 from sid_index.search.vectors import Floats
-from sid_index_usearch.scalars import bytes_of
+from sid_index_usearch.scalars import bytes_of, codec
 
 
 class SteeredUsearch(CopiedHost):
@@ -37,6 +37,11 @@ class SteeredUsearch(CopiedHost):
         rows[:, :width] = np.where(np.isnan(distances), -1, keys)[:, :k]
         costs[:, :width] = distances[:, :k] - offset  # it gives 1 - q·x
         return rows, costs
+
+    def as_queries(self, points: Floats) -> Floats:
+        if self._blueprint.is_binary:
+            return (points > 0.5).astype(np.float32)
+        return codec(self._blueprint).mapped(points)
 
     def add(self, rows: Floats, numbers: Labels) -> None:
         self.index.add(numbers, self._given(rows), threads=1)

@@ -89,6 +89,10 @@ class SteeredHost(ABC):
     @abstractmethod
     def nbytes(self) -> int: ...
 
+    def as_queries(self, points: Floats) -> Floats:
+        """The nearest points that the codec could give, for stand-in queries."""
+        return points
+
     # Needed only where there are no originals.
 
     def take(self, rows: Rows) -> Floats:

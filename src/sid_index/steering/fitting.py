@@ -166,6 +166,7 @@ def _stand_ins(
     stored = Truth.of(state, Sample(points, own, copies), _SHALLOW_K)
     spacing = float(np.exp(np.quantile(measures.log_spacings[own].astype(np.float64), 0.2) / 2))
     odd, kinds = unusual_stand_ins(state.take, own, len(own) // 2, spacing, rng)
+    odd = replace(odd, queries=state.host.as_queries(odd.queries))
     order = np.argsort(kinds, kind="stable")  # so that any stride of them has all kinds
     unusual = Truth.of(state, _part_of(odd, order), _SHALLOW_K)
     truth = stored.followed_by(unusual)

@@ -1,6 +1,6 @@
 """Steering FAISS's IVF indexes: list by list where the centroids can be scanned, else by nprobe."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +18,7 @@ from sid_index.hosts.faiss_host.steered_cores import FaissCore, serialised
 from sid_index.hosts.faiss_host.stores import codes_at, list_ids, put_list
 from sid_index.hosts.mapped import keep
 from sid_index.hosts.steered import Lists, Mask
-from sid_index.kernels.memory import extended
+from sid_index.kernels.memory import extended, release_freed_memory
 from sid_index.search.scan import Found
 from sid_index.search.vectors import Floats, Rows, Vectors
 
@@ -164,16 +164,27 @@ class FaissLists(FaissCore):
 
     def _copy(self, rows_for: Callable[[int, slice], Rows], labels: Labels | None = None) -> Any:
         """A new core. Each list's entries get these rows, or their labels; -1 drops an entry."""
-        with self.gate:
-            core, start = self._read(serialised_empty(self._core)), 0
-        for cell in range(core.nlist):
-            with self.gate:
-                size = self._core.invlists.list_size(cell)
-                rows = rows_for(cell, slice(start, start + size))
+
+        def entries() -> Iterator[tuple[int, Rows, Rows]]:
+            start = 0
+            for cell in range(core.nlist):
+                with self.gate:
+                    size = self._core.invlists.list_size(cell)
+                    rows = rows_for(cell, slice(start, start := start + size))
                 if len(kept := np.flatnonzero(rows >= 0)):
-                    ids = rows[kept].astype(np.int64) if labels is None else labels[rows[kept]]
-                    put_list(core, cell, codes_at(self._core, cell, kept), ids)
-            start += size
+                    yield cell, kept, rows[kept]
+
+        with self.gate:
+            core = self._read(serialised_empty(self._core))
+        sizes = [(cell, len(kept)) for cell, kept, _ in entries()]
+        # FastScan reserves up to twice a list's size, which costs nothing only in unused pages.
+        release_freed_memory()
+        for cell, size in sizes:
+            core.invlists.resize(cell, size)
+        for cell, kept, rows in entries():
+            with self.gate:
+                codes = codes_at(self._core, cell, kept)
+            put_list(core, cell, codes, rows.astype(np.int64) if labels is None else labels[rows])
         core.ntotal = core.invlists.compute_ntotal()
         return core
 
