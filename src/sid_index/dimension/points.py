@@ -16,6 +16,7 @@ from sid_index.dimension.neighbourhood import RADIUS_METRICS, Ids, from_chords
 from sid_index.dimension.point_set import DEFAULT_K, PointSet
 from sid_index.neighbours.knn import Neighbours, knn
 from sid_index.search.duplicates import first_copies
+from sid_index.search.lifting import lifted, on_equator
 from sid_index.search.vectors import Floats, Rows, Vectors, block_slices
 
 Block = NDArray[Any]
@@ -191,17 +192,12 @@ def _lifted(source: Source) -> Embedding:
     vectors = source.unchanged()
     radius = max(_lengths(block).max() for block in vectors.blocks()) or 1.0
 
-    def lift(block: Block) -> Block:
-        lengths = _lengths(block) / radius
-        heights = np.where(lengths < 1 - _UNIT, np.sqrt(np.abs(1 - lengths**2)), 0)
-        return np.hstack([block / radius, heights])
-
-    lifted = Vectors.from_blocks(map(lift, vectors.blocks()), len(source), source.dim + 1)
-    return Embedding(lifted, _on_equator)
+    blocks = (lifted(block / radius, 1.0) for block in vectors.blocks())
+    return Embedding(Vectors.from_blocks(blocks, len(source), source.dim + 1), _on_equator)
 
 
 def _on_equator(block: Block) -> Block:
-    return np.pad(_unit_length(block), ((0, 0), (0, 1)))
+    return on_equator(_unit_length(block), 1.0)  # which refuses a row of zeros
 
 
 def _bits(source: Source) -> Embedding:

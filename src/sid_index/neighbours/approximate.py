@@ -13,6 +13,7 @@ import numpy as np
 
 from sid_index.calibration.audit import recalls_of
 from sid_index.calibration.bounds import lowest_bound
+from sid_index.kernels.products import REGISTER
 from sid_index.neighbours.cells import CellIds, Cells
 from sid_index.neighbours.descent import FORWARD, descend, mirror
 from sid_index.neighbours.shortlists import Ids, Shortlists, encode
@@ -92,8 +93,8 @@ class ApproximateSearch:
 
 
 def _descent_cost(dim: int) -> float:
-    """In probes. Much of it goes on following links, whatever the dimension."""
-    return 4 + 2000 / (dim + 50)
+    """In probes. Much of it goes on following links, whatever the dimension or the CPU."""
+    return (4 + 2000 / (dim + 50)) * REGISTER / 64
 
 
 def _bound(recalls: Any, k: int) -> float:
