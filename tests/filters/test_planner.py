@@ -156,3 +156,15 @@ def test_codes_of_every_size_give_the_same_answers_in_a_batch(bits, monkeypatch)
     answer = search(index, queries, 10, params=params)
     np.testing.assert_array_equal(answer[0], one_by_one(index, queries, 10, params=params)[0])
     assert judged(answer, queries, rows[:701], np.arange(701)) >= 0.95
+
+
+def test_lone_filtered_queries_earn_the_cheaper_effort():
+    index = sid_index.build(ROWS[1100:], "Flat")
+    index.set_attributes(range(COUNT - 1100), random=RANKS["random"][1100:])
+    where = {"random": {"$lt": 27_000}}
+    before = index.explain(QUERIES, 10, where=where).estimates.mean()
+    for query in ROWS[:1100]:
+        index.search(query[None], 10, where=where)
+    index.maintain()
+    assert index._engine.searcher.check.levels.trusts
+    assert index.explain(QUERIES, 10, where=where).estimates.mean() <= before

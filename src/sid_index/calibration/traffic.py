@@ -104,7 +104,8 @@ class TrafficWatch:
             self._gathered_count += len(queries)
             if self._gathered_count >= _BLOCK:
                 gathered, self._gathered, self._gathered_count = self._gathered, [], 0
-                block = np.concatenate([queries[:0], *gathered])
+                # Joining rows that were given as `vector[None]` can come out in column order.
+                block = np.ascontiguousarray(np.concatenate([queries[:0], *gathered]))
                 self._sent += len(block)
                 self._check.in_background(partial(self._take_in_late, self._round, compare, block))
 
