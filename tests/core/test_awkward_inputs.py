@@ -8,9 +8,9 @@ from pathlib import Path
 import faiss
 import numpy as np
 import pytest
+from core.test_promise import recalls, true_costs
 
 import sid_index
-from core.test_promise import recalls, true_costs
 
 
 def noise_from(seed):

@@ -3,7 +3,6 @@ from functools import cache
 
 import numpy as np
 import pytest
-from scipy.sparse import csgraph, csr_array
 from scipy.spatial.distance import cdist
 
 from sid_index.calibration.sampling import Sample
@@ -87,12 +86,3 @@ def test_neighbours_to_which_nothing_leads_are_joined():
     join_outliers(cut_off, least_linked(NODES, links), links.copy(), radii)
     gaps = np.linalg.norm(ROWS[links[:300, 0]] - ROWS[:300], axis=1)
     assert (gaps <= np.linalg.norm(ROWS[partners] - ROWS[:300], axis=1) + 1e-5).all()
-
-
-def test_unreachable_rows_are_those_that_scipy_cannot_reach():
-    links = np.random.default_rng(2).integers(-1, 2000, (2000, 2)).astype(np.int32)
-    sources, slots = np.nonzero(links >= 0)
-    edges = csr_array((np.ones(len(sources)), (sources, links[sources, slots])), (2000, 2000))
-    reached = csgraph.breadth_first_order(edges, 0, return_predecessors=False)
-    expected = np.setdiff1d(np.arange(2000), reached)
-    np.testing.assert_array_equal(building.unreachable_rows(links, 0), expected)

@@ -23,7 +23,7 @@ _DEEPEST_CAREFUL_CUT = -12
 
 
 class Learner:
-    """The live check, the watch on the traffic, and a sample of real queries that is never saved."""
+    """The live check, the watch on the traffic, and a sample of real queries, never saved."""
 
     def __init__(
         self,

@@ -127,15 +127,3 @@ def repair(graph: Graph, nodes: Rows) -> None:
             force_links(graph.links, stalled[missed], rows[missed])
             lost.append(rows[missed])
         nodes = np.concatenate(lost)
-
-
-def unreachable_rows(links: Links, start: int) -> NDArray[np.int64]:
-    """The rows to which no path leads from `start`."""
-    reached = np.zeros(len(links) + 1, np.bool_)  # the last stands for the padding
-    frontier, reached[[start, -1]] = np.array([start]), True
-    while len(frontier):
-        before = reached.copy()
-        for at in range(0, len(frontier), 8192):
-            reached[links[frontier[at : at + 8192]]] = True
-        frontier = np.flatnonzero(reached & ~before)
-    return np.flatnonzero(~reached)
