@@ -36,7 +36,7 @@ class WeightedMeans:
         terms += squares, squares * recalls, squares * recalls**2  # type: ignore[assignment]
         for power in np.unique(powers).tolist():
             own = [np.bincount(partitions, t * (powers == power), self._partitions) for t in terms]
-            self._sums[power] = self._sums.get(power, 0) + np.array(own)
+            self._sums[power] = np.array(own, np.float64) + self._sums.get(power, 0.0)
 
     def summary(self) -> dict[str, Any]:
         sums = self._capped_sums()

@@ -56,7 +56,8 @@ def calibrate(
     count, spacing = min(_TIERS[0][1], len(nodes)), spacing_of(graph.vectors, nodes, rng)
     unusual, kinds = unusual_stand_ins(graph.vectors.take, nodes, count, spacing, rng, _PATTERN)
     recalls = np.unique([*_RECALLS, min(recall, _RECALLS[-1])])
-    cuts, ks_fitted = None, []
+    cuts = None
+    ks_fitted: list[int] = []
     cells: list[list[Cell]] = []
     careful: list[list[Cell]] = []
     budgets = []

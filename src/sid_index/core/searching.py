@@ -92,9 +92,8 @@ class Searcher(Learner):
             self._prepare(state, k, recall)
         rows, costs, _, _ = self.search(state, queries, k, recall)
         if count and costs.item(-1) == np.inf:  # all queries run short together
-            labels = np.full(rows.shape, -1)
-            labels[rows >= 0] = state.labels[rows[rows >= 0]]
-            return labels, costs
+            rows[rows >= 0] = state.labels[rows[rows >= 0]]
+            return rows, costs
         return state.labels.take(rows), costs
 
     def look(self) -> None:

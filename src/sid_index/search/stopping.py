@@ -4,6 +4,8 @@ A ball that reaches the walk's frontier at distance r holds about k·(r / r_k)^t
 the local dimension. So a budget on that count is a limit on r / r_k.
 """
 
+from typing import Any
+
 import numpy as np
 
 from sid_index.kernels.compiler import inline
@@ -175,7 +177,7 @@ def _is_mixed(lane: Record) -> bool:
 
 
 @inline
-def _even_depth(lane: Record, count: int) -> int:
+def _even_depth(lane: Record, count: int) -> Any:
     """The k at which a plain walk misses as much of its results as of the first `count` that pass.
 
     Misses grow about as the square of the rank.
@@ -211,7 +213,7 @@ def _choose_ratio(rule: Record, lane: Record, count: int, affordable: int) -> bo
 
 
 @inline
-def _depth_of_tail(rule: Record, depth: int) -> int:
+def _depth_of_tail(rule: Record, depth: int) -> Any:
     return depth if depth <= rule.beam * _SHALLOW else np.int64(np.ceil(depth * _DEEPER))
 
 

@@ -205,7 +205,7 @@ def _mark_hidden(job: Record, query: int, mark: int) -> None:
 
 
 @inline
-def _unhidden(job: Record, lane: Record, bits: int) -> int:
+def _unhidden(job: Record, lane: Record, bits: Any) -> Any:
     for at in range(lane.fresh_count if job.hidden_count else 0):
         bits &= ~(np.int64(job.ranks[lane.fresh[at]] < 0) << at)
     return bits

@@ -275,5 +275,5 @@ def _signals(lane: Record) -> tuple[Any, Any, Any]:
 
 
 @inline
-def _bounded(log: float) -> Any:
+def _bounded(log: Any) -> Any:
     return np.float32(min(max(log, -_MOST_LOG), _MOST_LOG))
