@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import sid_index
+from sid_index.search.effort import Effort
+from sid_index.search.walk import Walk
 
 DIM, COUNT, ASKED = 192, 24_000, 1500
 
@@ -150,3 +152,20 @@ def test_growth_from_empty_then_into_another_region_then_removal():
         assert_walks_at_target(index, queries, rows)
     index.remove_ids(np.arange(9000, len(rows)))
     assert_walks_at_target(index, QUERIES, rows[:9000])
+
+
+def test_unlike_queries_teach_links_that_serve_other_such_queries():
+    rng, index = np.random.default_rng(6), copy.deepcopy(usual()[0])
+    means = rng.choice(ROWS[:300], (6000, 2)).sum(axis=1) / np.float32(np.sqrt(2))
+    means += rng.standard_normal(means.shape, np.float32) / 500
+    sample, unseen = means[:5400], means[5400:]
+    graph, costs = index._engine.state.graph, true_costs(unseen, ROWS)
+
+    def short_walk():
+        return recalls(Walk(graph, 10, Effort.fixed(1.05, 0.05)).run(unseen).rows, costs).mean()
+
+    links, before = graph.links.copy(), short_walk()
+    index.calibrate(sample)
+    assert 1 - short_walk() < 0.8 * (1 - before)
+    np.testing.assert_array_equal(graph.links[links >= 0], links[links >= 0])
+    assert recalls(index.search(unseen, 10)[1], costs).mean() > 0.945

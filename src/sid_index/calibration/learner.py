@@ -44,7 +44,7 @@ class Learner:
         """Whether a stream of such queries comes to be trusted. None stands for stored points."""
         if self.watch is not None and queries is None:
             return True
-        traffic = None if self.watch is None or queries is None else _judged(compare, queries)
+        traffic = None if self.watch is None or queries is None else judged(compare, queries)
         return self.check.levels.trusts if traffic is None else traffic.trusted
 
     def keep_sample(self, queries: Floats, seed: int) -> Floats:
@@ -61,7 +61,7 @@ class Learner:
     ) -> Levels:
         """The levels that the sample needs, given the partition of each of its queries."""
         assert self.sample is not None
-        traffic = _judged(compare, self.sample)
+        traffic = judged(compare, self.sample)
         trusted = traffic is not None and traffic.trusted
         cut = 0 if traffic is None else DEEPEST_CUT if trusted else _DEEPEST_CAREFUL_CUT
         levels = tuned_levels(partial(trial, trusted), recall, partitions, most_k, cut)
@@ -90,7 +90,7 @@ class Learner:
             self.watch.forget()
 
 
-def _judged(compare: Comparison, queries: Floats) -> Traffic | None:
+def judged(compare: Comparison, queries: Floats) -> Traffic | None:
     if len(queries) < FEWEST_TO_JUDGE:
         return None
     return traffic_of(*compare(queries[:: -(-len(queries) // MOST_COMPARED)].copy()), errors=0)

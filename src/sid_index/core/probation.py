@@ -1,11 +1,13 @@
 """How the graph engine finds out whether some queries can do with the trusting effort."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.calibration.audit import recalls_of
+from sid_index.calibration.learner import judged
 from sid_index.calibration.levels import STEPS, recall_at
 from sid_index.calibration.traffic import HIGHEST_RECALL, TYPICAL_KS
 from sid_index.core.planning import Plan
@@ -19,7 +21,7 @@ def compare_efforts(state: State, k: int, queries: Floats) -> tuple[NDArray[Any]
     assert state.table is not None
     recall, most = min(state.settings.recall, HIGHEST_RECALL), int(state.table.ks[-1])
     ks = [min(each, most, state.live_count) for each in (*TYPICAL_KS, k)]
-    best = _reference(state, max(ks), recall).run(queries).costs
+    best = deep_plan(state, max(ks), recall).run(queries).costs
     plans = {each: Plan(state, each, (recall, recall), trusted=True) for each in ks}
     # A search that is a scan anyway misses nothing.
     found = {each: plan.run(queries) for each, plan in plans.items() if plan.walks}
@@ -31,7 +33,15 @@ def compare_efforts(state: State, k: int, queries: Floats) -> tuple[NDArray[Any]
     return misses / (1 - recall), walked.notes[:, SIGNALS]
 
 
-def _reference(state: State, k: int, recall: float) -> Plan:
+def are_easy(state: State, queries: Floats) -> bool:
+    """Whether the trusting effort serves such queries, or there are no efforts."""
+    if state.table is None:
+        return True
+    traffic = judged(partial(compare_efforts, state, TYPICAL_KS[-1]), queries)
+    return traffic is not None and traffic.trusted
+
+
+def deep_plan(state: State, k: int, recall: float) -> Plan:
     """The careful effort, at a quarter of the misses if a walk can do that."""
     for halvings in (2, 1, 0):
         if (plan := Plan(state, k, (recall_at(recall, halvings * STEPS),) * 2)).walks:

@@ -15,7 +15,9 @@ from sid_index.core.fitting import remeasured
 from sid_index.core.keeper import Change, Keeper
 from sid_index.core.overtaken import overtaken_queries
 from sid_index.core.points import LivePoints
+from sid_index.core.probation import are_easy
 from sid_index.core.searching import Searcher
+from sid_index.core.shortcuts import FOR_TUNING, add_shortcuts
 from sid_index.core.slots import primed, with_ledger
 from sid_index.core.state import HIDDEN, LIVE, REMOVED, Settings, State
 from sid_index.engines.protocol import Columns, Matches, Places
@@ -75,7 +77,12 @@ class GraphEngine(Keeper):
         return self.searcher.explain(state, queries, k, recall, *among)
 
     def calibrate(self, queries: Floats) -> None:
-        self.searcher.calibrate(self.settled(), queries)
+        state, order = self.settled(), np.random.default_rng(0).permutation(len(queries))
+        if len(queries) > FOR_TUNING and not are_easy(state, queries):
+            with self.lock:
+                add_shortcuts(state := self.state, queries[order[FOR_TUNING:]])
+            queries = queries[order[:FOR_TUNING]]
+        self.searcher.calibrate(state, queries)
 
     def maintain(self) -> None:
         self.finish_upkeep()

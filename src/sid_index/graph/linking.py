@@ -54,7 +54,9 @@ def link_back(
     )
 
 
-def force_links(links: Links, sources: NDArray[Any], targets: NDArray[Any]) -> None:
+def force_links(
+    links: Links, sources: NDArray[Any], targets: NDArray[Any], most_evicted: int = FORCED
+) -> None:
     """Link each source to its target, in a free slot or else in place of one of its last links."""
     order = np.argsort(sources, kind="stable")
     sources, targets = sources[order], targets[order]
@@ -62,7 +64,7 @@ def force_links(links: Links, sources: NDArray[Any], targets: NDArray[Any]) -> N
     used = (links[sources] >= 0).sum(axis=1)
     free = DEGREE - used
     slots = np.where(turn < free, used + turn, used - 1 - (turn - free))
-    fits = turn < np.maximum(free, FORCED)
+    fits = turn < np.maximum(free, most_evicted)
     links[sources[fits], slots[fits]] = targets[fits]
 
 

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.kernels.memory import aligned_copy
-from sid_index.search.vectors import Floats, Vectors
+from sid_index.search.kmeans import kmeans, nearest_centroid
+from sid_index.search.vectors import Vectors
 
 FAN = 32  # block b's entry e leads to block b·FAN + e + 1
 
@@ -42,7 +43,7 @@ def entry_tree(vectors: Vectors, rows: NDArray[Any], rng: np.random.Generator) -
     for level in range(depth):
         children = []
         for group in groups:
-            leaders, owner = _split(vectors, group)
+            leaders, owner = _split(vectors, group, rng)
             blocks.append(leaders)
             if level + 1 < depth:
                 children += [np.append(group[owner == e], leaders[e]) for e in range(FAN)]
@@ -50,22 +51,14 @@ def entry_tree(vectors: Vectors, rows: NDArray[Any], rng: np.random.Generator) -
     return np.array(blocks, np.int32)
 
 
-def _split(vectors: Vectors, group: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+def _split(
+    vectors: Vectors, group: NDArray[Any], rng: np.random.Generator
+) -> tuple[NDArray[Any], NDArray[Any]]:
     """FAN leaders among rows in random order, and which of them is nearest to each row."""
     if len(group) <= 3 * FAN:
         return np.resize(group, FAN), np.arange(len(group)) % FAN
     points = vectors.take(group[:_LLOYD_ROWS])
-    origin = points.mean(axis=0)
-    points -= origin
-    means = points[:FAN]
-    for _ in range(_LLOYD_STEPS):
-        members = (_nearest(points, means) == np.arange(FAN)[:, None]).astype(np.float32)
-        means = members @ points / np.maximum(members.sum(axis=1, keepdims=True), 1)
-    chosen = _nearest(means, points)
+    chosen = nearest_centroid(kmeans(points, FAN, rng, _LLOYD_STEPS), points)
     parts = np.array_split(group, len(group) // _LLOYD_ROWS + 1)
-    owner = [_nearest(vectors.take(part) - origin, points[chosen]) for part in parts]
+    owner = [nearest_centroid(vectors.take(part), points[chosen]) for part in parts]
     return group[chosen], np.concatenate(owner)
-
-
-def _nearest(points: Floats, targets: Floats) -> NDArray[Any]:
-    return np.argmin(np.vecdot(targets, targets) - 2 * (points @ targets.T), axis=1)
