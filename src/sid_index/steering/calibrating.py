@@ -22,6 +22,7 @@ _RECALLS = (0.5, 0.7, 0.8, 0.87, 0.91, 0.935, 0.95, 0.965, 0.974, 0.98, 0.986, 0
 _USUAL_SHARE = 0.995  # of the stored points, which the first round serves
 _FEWEST_IN_BAND = 2 * FEWEST_IN_GROUP
 _LENIENCY = 2  # times the allowed misses, for odd stand-ins that pass for usual
+_GUESSED_RADII = 0.3  # in surprise
 _MOST_COLUMNS = 30  # neighbours that stand for all k
 # Ways to split the allowed misses: the shares beyond the rerank's expansion test, and beyond its
 # deepest fetch. The rest are left to the host's effort.
@@ -42,7 +43,7 @@ def fitted_table(
     times = np.full((len(traces), len(recalls)), np.inf, np.float32)
     for row, (k, (trace, kinds)) in enumerate(traces.items()):
         surprises = trace.surprises[:, k - 1]
-        edges[row] = edges_of(surprises, kinds)
+        edges[row] = edges_of(state, surprises, kinds)
         bands, needs = edges[row].searchsorted(surprises), _Needs.of(state, trace, k)
         usual = np.flatnonzero((bands == 0) & (kinds != NEW_TOPIC))
         partitions = state.fit.partitions_of(trace.truth.rows[usual, 0])
@@ -93,9 +94,11 @@ def _unusual_bound(kinds: NDArray[Any]) -> Bound:
     return lambda recalls, k: lowest_bound(recalls, groups, k, *UNUSUAL_ERRORS)
 
 
-def edges_of(surprises: NDArray[Any], kinds: NDArray[Any]) -> Floats:
+def edges_of(state: SteeredState, surprises: NDArray[Any], kinds: NDArray[Any]) -> Floats:
     """The later bands share the unusual queries equally. A band that has none is empty."""
     usual = np.quantile(surprises[kinds == STORED], _USUAL_SHARE) + 1e-4
+    if state.originals is None:  # real queries can lie farther out than decoded rows suggest
+        usual += _GUESSED_RADII
     beyond = surprises[surprises > usual]
     count = min(-(-len(beyond) // _FEWEST_IN_BAND), BANDS - 1)
     later = np.quantile(beyond, np.arange(1, count + 1) / count * 0.995) + 1e-4 if count else []

@@ -146,7 +146,7 @@ def _with_model(state: SteeredState, measures: Measures, *samples: Any) -> Steer
         truth, kinds = samples[most > _SHALLOW_K]
         ranks = np.linspace(0, min(reach, truth.rows.shape[1]) - 1, count).astype(int)
         surprises = list_surprises(state, truth, measures.traits)[:, ranks[-1]]
-        chosen = (kinds != NEW_TOPIC) & (surprises <= edges_of(surprises, kinds)[0])
+        chosen = (kinds != NEW_TOPIC) & (surprises <= edges_of(state, surprises, kinds)[0])
         hits = measures.cells[truth.rows[chosen][:, ranks]].astype(np.int64)
         models.append((host.mapped(truth.sample.queries[chosen]), hits))
     model = fitted_model(measures.traits, lists, models)

@@ -253,7 +253,9 @@ class FaissLists(FaissCore):
             return core.M2 / 70, 20 * core.M2 if self._has_list_tables else 30
         if hasattr(core, "pq"):
             return 0.4 * core.pq.M, core.pq.M * core.pq.ksub / 16
-        return core.d / 25, 4 * core.d if hasattr(core, "qb") else 100
+        if hasattr(core, "qb"):  # it rounds the query anew for each list
+            return 3.5 + core.code_size / 25, 3 * core.d
+        return core.d / 25, 100
 
 
 def steered_lists(
