@@ -83,11 +83,13 @@ def serve_mapped(path, queries):
 def compare(base, queries, metric, shards, folder):
     with kept(folder / "sharded", lambda: sid_index.shard(base, shards, metric=metric)) as sharded:
         print(f"{base.shape} in shards of {sharded.shard_sizes.tolist()}")
+        sharded.search(queries[:2000], 10)  # ends the probation at the careful effort
         report_recall(sharded, queries)
         single = kept(folder / "single.sid", lambda: sid_index.build(base, "Flat", metric=metric))
         print(f"One index on {faiss.omp_get_max_threads()} threads: {single.audit(queries[:5000])}")
         correlation = spearmanr(sharded.structural_id, single.structural_id).statistic
         print(f"Rank correlation of structural ID: {correlation:.3f}", flush=True)
+        single.search(queries[:2000], 10)
         report_speed(sharded, single, queries)
     private, recall = in_own_process(serve_mapped, folder / "single.sid", queries)
     print(

@@ -31,6 +31,7 @@ _RECALLS = (*PART_RECALLS[:-1], 0.85, 0.92, 0.95)
 _LIMITS = np.append(np.geomspace(1 / 256, NO_NEIGHBOUR_BEYOND, 96), np.inf)
 _MOST = float(np.finfo(np.float32).max)
 _SPACING_SAMPLE, _SPACING_RANK = 32, 6
+_CAREFUL_SHARE = 0.6  # of the allowed misses, for stand-ins: real queries can be harder than all
 _ROWS_PER_K = 50  # with fewer rows than this for each one wanted, a scan is as quick
 _UNUSUAL_VISITS = 0.04  # for each stored row, by each test that takes a few of them for unusual
 
@@ -144,7 +145,7 @@ class _Choices:
     """What every route finds at one k. A choice is its places in PART_RECALLS and _LIMITS."""
 
     def __init__(self, parts: Parts, truth: Truth, visits: _Visits, k: int, trusted: bool) -> None:
-        count = len(truth.queries)
+        count, self._share = len(truth.queries), 1 if trusted else _CAREFUL_SHARE
         nearest, remote = visits.nearest[:count], visits.remoteness[:count]
         known = np.where(nearest, truth.costs[:, :, k - 1], np.inf).min(axis=1, keepdims=True)
         hits, self._times = truth.probed(parts, k, np.where(nearest, np.inf, known), trusted)
@@ -178,4 +179,6 @@ class _Choices:
     def _bound(self, choice: NDArray[Any], groups: NDArray[Any]) -> float:
         first, later, step = choice
         found = self._first[:, first] + self._later[step, :, later]
-        return lowest_bound(np.minimum(found / self._k, 1), groups, self._k)
+        recalls = np.minimum(found / self._k, 1)
+        most_missed = (np.bincount(groups, 1 - recalls) / np.bincount(groups)).max()
+        return min(lowest_bound(recalls, groups, self._k), 1 - most_missed / self._share)
