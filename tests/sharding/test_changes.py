@@ -6,7 +6,7 @@ import pytest
 from sharding.rig import exact_costs, local_index, mixture, recalls
 
 import sid_index
-from sid_index.core.fitting import NEIGHBOURS
+from sid_index.core.measuring import NEIGHBOURS
 from sid_index.sharding import borders, layout, store
 from sid_index.sharding.store import ShardError, Store
 

@@ -93,6 +93,15 @@ def test_bad_attributes_and_filters_are_refused_and_change_nothing(small):
     assert index.ntotal == len(BASE)
 
 
+def test_selectors_can_be_reused_and_changed_between_calls(small):
+    index, _ = small
+    bits = np.zeros(2, np.uint8)
+    only = faiss.SearchParameters(sel=faiss.IDSelectorBitmap(bits))
+    assert passing(index, params=only) == []
+    bits[1] = 3
+    assert passing(index, params=only) == [8, 9]
+
+
 def test_a_search_during_a_move_between_shards_sees_the_id_once(small, monkeypatch):
     index, fleet = small
     moved, target = (store.labels()[0] for store in fleet.stores[:2])

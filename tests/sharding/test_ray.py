@@ -15,7 +15,7 @@ from sharding.rig import exact_costs, lowest_partition, mixture, recalls
 from sharding.second_node import LOOPBACK, PRIVATE, second_node
 
 import sid_index
-from sid_index.core.fitting import NEIGHBOURS
+from sid_index.core.measuring import NEIGHBOURS
 from sid_index.sharding import cluster, sources
 
 BASE, QUERIES = mixture(9000, 24), mixture(600, 24, seed=1)

@@ -8,7 +8,7 @@ from sharding.rig import exact_costs, local_index, lowest_partition, mixture, re
 
 import sid_index
 from sid_index.composite.router import NO_NEIGHBOUR_BEYOND, Router, remoteness
-from sid_index.core.fitting import NEIGHBOURS
+from sid_index.core.measuring import NEIGHBOURS
 from sid_index.sharding.regions import draw_regions
 
 

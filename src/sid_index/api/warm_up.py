@@ -14,7 +14,7 @@ from sid_index.api.augment import build
 from sid_index.api.estimate import estimate
 from sid_index.api.neighbourhood import neighbourhood, spanner
 from sid_index.neighbours.approximate import ApproximateSearch
-from sid_index.neighbours.descent import descend
+from sid_index.neighbours.descent import descend, mirror
 from sid_index.progress import showing_progress
 from sid_index.search.vectors import Floats, Vectors
 
@@ -39,8 +39,8 @@ def warm_up() -> None:
             _change(index, rows)
             _search(index, rows)
             index.maintain()  # so that no check is left running
-        compressed = {"metric": "cosine", "keep_originals": False, "engine": "graph"}
-        build(rows[:300, :8], "SQ4", **compressed).reconstruct(0)
+        few = rows[:300, :8]
+        build(few, "SQ4", metric="cosine", keep_originals=False, engine="graph").reconstruct(0)
         _estimate(rng.standard_normal((_MANY_ROWS, 8), np.float32))
 
 
@@ -76,7 +76,9 @@ def _estimate(rows: Floats) -> None:
     neighbourhood(rows, _K, exact=False)
     # A search descends only where that pays, which it never does on so few rows.
     everyone = np.arange(len(rows), dtype=np.int32)
-    descend(ApproximateSearch(Vectors(rows), everyone, _K, None, np.random.default_rng(0)).lists)
+    lists = ApproximateSearch(Vectors(rows), everyone, _K, None, np.random.default_rng(0)).lists
+    descend(lists)
+    mirror(lists.keys)
     for few in _as_given(rows[:200]):
         estimate(few, estimators)
         spanner(few, exact=True)

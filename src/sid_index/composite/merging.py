@@ -71,7 +71,7 @@ def search(
     """Queries that are stored rows find neither their `own` (m, parts) nor its copies."""
     merged = Merged.empty(len(queries), k)
     for batch in _batches(queries, k):
-        found = Merged(*(each[batch] for each in merged))
+        found = Merged._make(each[batch] for each in merged)
         _Rounds(parts, queries[batch], None if own is None else own[batch], found).run(
             router, route
         )
@@ -125,7 +125,7 @@ def run_in(part: Part, plan: Plan, queries: Floats, own: Places, ceilings: Float
     return walked
 
 
-def labels_of(state: State, rows: NDArray[Any]) -> NDArray[np.int64]:
+def _labels_of(state: State, rows: NDArray[Any]) -> NDArray[np.int64]:
     return np.where(rows < 0, -1, state.labels.take(rows)) if len(state.labels) else rows
 
 
@@ -188,10 +188,15 @@ class _Rounds:
         return [(asked[part], best) for part, best in self.parts.ask(_search_part, calls).items()]
 
 
-def _search_part(part: Part, effort: tuple[int, float, bool], *asked: Any) -> Found:
+def _search_part(
+    part: Part, effort: tuple[int, float, bool], queries: Floats, *asked: Any
+) -> Found:
     (k, recall, trusted), state = effort, part.engine.state
-    walked = run_in(part, Plan(state, k, (recall, recall), trusted=trusted), *asked)
-    return labels_of(state, walked.rows), walked.costs
+    walked = run_in(part, Plan(state, k, (recall, recall), trusted=trusted), queries, *asked)
+    found = _labels_of(state, walked.rows), walked.costs
+    if state.epoch.next is None:
+        return found
+    return part.engine.completed(state, queries, k, None, found)
 
 
 def _search_part_among(
@@ -202,9 +207,10 @@ def _search_part_among(
     if own is not None:
         plan = Plan(state, k, (recall, recall), allowed_rows(state, selection))
         walked = run_in(part, plan, queries, own, np.full(len(queries), np.inf, np.float32))
-        return labels_of(state, walked.rows), walked.costs
+        return _labels_of(state, walked.rows), walked.costs
     queries, offsets = part.projected(queries)
     # The live check judges the merged result, so the part does without its own.
     unchecked = Searcher(replace(state.settings, adapt=False), _NO_LEVELS)
-    labels, costs = filtered(unchecked, state, queries, k, recall, selection)
+    found = filtered(unchecked, state, queries, k, recall, selection)
+    labels, costs = part.engine.completed(state, queries, k, selection, found)
     return labels, costs + offsets[:, None]

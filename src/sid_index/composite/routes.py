@@ -59,14 +59,14 @@ class Routes:
         around = slice(above - (self.ks[above] != k), above + 1)
         efforts = self.cells[int(trusted), around, column].max(axis=0).tolist()
         usual = (float(np.interp(k, self.ks[around], each)) for each in self.usual[around].T)
-        return Route(*efforts, *usual, trusted)  # type: ignore[call-arg, arg-type]
+        return Route(*efforts, *usual, trusted)  # type: ignore[call-arg]
 
 
 def calibrate(parts: Parts, router: Router | None, settings: Settings, cuts: Floats) -> Routes:
     """`cuts` turn the parts' hardness into partitions, in each of which the recall must hold."""
     count, rng = sum(parts.ask_all(live_count)), np.random.default_rng(settings.seed)
-    tiers = [(*sizes, [k for k in ks if k * _ROWS_PER_K <= count]) for *sizes, ks in _TIERS]
-    if not (tiers := [tier for tier in tiers if tier[-1]]):
+    tiers = [(m, n, [k for k in ks if k * _ROWS_PER_K <= count]) for m, n, ks in _TIERS]
+    if not (tiers := [tier for tier in tiers if tier[2]]):
         return Routes.exact()
     recalls = np.unique([*_RECALLS, min(settings.recall, PART_RECALLS[-2])])
     rows = stored_sample(parts, _TIERS[0][0], rng, evenly=router is not None and not router.regions)
@@ -86,7 +86,7 @@ def calibrate(parts: Parts, router: Router | None, settings: Settings, cuts: Flo
                 cells.append([careful, trusting.cheapest(recalls, partitions)])
                 usual.append(visits.usual)
             advance(1)
-    fitted = np.array([k for *_, ks in tiers for k in ks], np.int64)
+    fitted = np.array([k for _, _, ks in tiers for k in ks], np.int64)
     return Routes(fitted, recalls, np.array(cells).swapaxes(0, 1).copy(), np.array(usual))
 
 

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.calibration.audit import Audit, recalls_of
-from sid_index.calibration.levels import STEPS, Levels, Request, Traffic, recall_at
-from sid_index.calibration.live import LiveCheck
+from sid_index.calibration.learner import Learner
+from sid_index.calibration.levels import STEPS, Levels, Request, recall_at
 from sid_index.calibration.shares import assign
-from sid_index.calibration.traffic import FEWEST_TO_JUDGE, TrafficWatch, traffic_of
-from sid_index.calibration.tuning import DEEPEST_CUT, KS, MOST_QUERIES, tuned_levels
+from sid_index.calibration.traffic import HIGHEST_RECALL, TYPICAL_KS
+from sid_index.calibration.tuning import KS
 from sid_index.composite import merging, routes
 from sid_index.composite.filtering import Filters
 from sid_index.composite.merging import Merged
@@ -27,7 +27,6 @@ from sid_index.core.state import Settings
 from sid_index.search.scope import Mask
 from sid_index.search.vectors import Floats
 
-_TYPICAL_KS, _MOST_COMPARED_RECALL, _MOST_COMPARED = (1, 10), 0.99, 2000
 _AUDITED = 1000  # stored points that stand in for queries
 _SUMMED = ("rows", "pending", "refits", "recalibrations", "failures", "bytes")
 _LEAST, _MOST = 2.0**-32, 2.0**32  # of a signal, so that one odd query cannot swamp a mean
@@ -55,17 +54,15 @@ class _Exact:
         return truth.merged(k), assign(truth.hardness, self.cuts)
 
 
-class CompositeSearcher:
+class CompositeSearcher(Learner):
     """Any number of threads may search. Without a router, every query visits every part."""
 
     def __init__(
         self, parts: Parts, router: Router | None, settings: Settings, calibration: Calibration
     ) -> None:
+        super().__init__(settings.partitions, settings.adapt, calibration.levels, parts.clock)
         self._parts, self._router, self._settings = parts, router, settings
         self._routes, self._exact = calibration.routes, _Exact(parts, calibration.cuts)
-        self.check = LiveCheck(settings.partitions, settings.adapt, calibration.levels, parts.clock)
-        self._watch = TrafficWatch(self.check) if settings.adapt else None
-        self._sample: Floats | None = None  # real queries, which are never saved
         self._visits = 0
         self.version = 0  # odd during a change
         self._submitting = threading.Lock()
@@ -80,8 +77,8 @@ class CompositeSearcher:
         check, request = self.check, self._request(k, recall, filters)
         started, version = check.clock(), self.version
         may_trust = filters is None and not self._routes.route(k, request.recall, True).is_exact
-        if may_trust and self._watch is not None:
-            found = self._watch.answer(
+        if may_trust and self.watch is not None:
+            found = self.watch.answer(
                 queries, partial(self._with_signals, queries, request), partial(self._compare, k)
             )
         else:
@@ -121,19 +118,14 @@ class CompositeSearcher:
     def refit(self, cuts: Floats) -> None:
         """Calibrate the routes anew, and carry over what the queries have taught."""
         fitted = routes.calibrate(self._parts, self._router, self._settings, cuts)
-        self.check.revise(lambda levels: replace(levels.without_cuts(), traffic=None))
+        self.carry_over(None)  # searches must not use the old cuts while the sample is tried
         self._routes, self._exact = fitted, _Exact(self._parts, cuts)
-        if self._watch is not None:
-            self._watch.forget()
-        if (tuned := self._tuned()) is not None:
-            self.check.revise(lambda levels: tuned.at_least(levels))
+        self.carry_over(self._tuned_on_routes())
 
     def calibrate(self, queries: Floats) -> None:
         """Set the levels from a sample of real queries, which is kept in memory for refits."""
-        rng = np.random.default_rng(self._settings.seed)
-        self._sample = queries[rng.permutation(len(queries))[:MOST_QUERIES]]
-        if (tuned := self._tuned()) is not None:
-            self.check.revise(lambda _: tuned)
+        self.keep_sample(queries, self._settings.seed)
+        self.start_from(self._tuned_on_routes())
 
     def audit(
         self, queries: Floats | None, k: int, recall: float | None, filters: Filters | None = None
@@ -154,7 +146,9 @@ class CompositeSearcher:
             raise ValueError(f"The index holds no neighbours to measure. {way_out}")
         recalls, own = self.check.levels.recalls(request), truth.own if stored else None
         if filters is None:
-            found = self._routed(queries, k, recalls, self._would_trust(queries, stored), own)
+            compare = partial(self._compare, TYPICAL_KS[-1])
+            trusted = self.would_trust(compare, None if stored else queries)
+            found = self._routed(queries, k, recalls, trusted, own)
         else:
             found = merging.search_among(self._parts, filters, queries, k, max(recalls), own)
         partitions = assign(truth.hardness, self._exact.cuts)
@@ -199,43 +193,26 @@ class CompositeSearcher:
 
     def _compare(self, k: int, queries: Floats) -> tuple[NDArray[Any], Floats]:
         """See `traffic.Comparison`. Later searches may have another k, so usual ones are added."""
-        recall, most = (
-            min(self._settings.recall, _MOST_COMPARED_RECALL),
-            self._routes.ks.max(initial=1),
-        )
-        ks = [min(each, int(most)) for each in (*_TYPICAL_KS, k)]
+        recall, most = min(self._settings.recall, HIGHEST_RECALL), self._routes.ks.max(initial=1)
+        ks = [min(each, int(most)) for each in (*TYPICAL_KS, k)]
         best = self._routed(queries, max(ks), (recall_at(recall, 2 * STEPS),) * 2, False)
         found = {each: self._routed(queries, each, (recall, recall), True) for each in set(ks)}
         misses = [1 - recalls_of(found[each].costs, best.costs) for each in ks]
         return np.stack(misses, axis=1) / (1 - recall), _signals(found[ks[1]])
 
-    def _would_trust(self, queries: Floats, stored: bool) -> bool:
-        """Whether a stream of such queries comes to be trusted."""
-        if self._watch is None or (len(queries) < FEWEST_TO_JUDGE and not stored):
-            return self.check.levels.trusts
-        return stored or self._traffic_of(queries).trusted
-
-    def _traffic_of(self, queries: Floats) -> Traffic:
-        traffic = traffic_of(*self._compare(_TYPICAL_KS[-1], queries[:_MOST_COMPARED]), errors=0)
-        assert traffic is not None
-        return traffic
-
-    def _tuned(self) -> Levels | None:
+    def _tuned_on_routes(self) -> Levels | None:
         """The levels that the sample needs on the present routes, if there are both."""
-        if (sample := self._sample) is None or len(self._routes.ks) == 0:
+        if (sample := self.sample) is None or len(self._routes.ks) == 0:
             return None
         most_k = min(int(self._routes.ks[-1]), KS[-1])
         exact, partitions = self._exact(sample, most_k)
-        traffic = self._traffic_of(sample) if len(sample) >= FEWEST_TO_JUDGE else None
-        trusted = traffic is not None and traffic.trusted
 
-        def trial(k: int, recalls: tuple[float, float]) -> tuple[NDArray[Any], Mask]:
+        def trial(trusted: bool, k: int, recalls: tuple[float, float]) -> tuple[NDArray[Any], Mask]:
             found = self._routed(sample, k, recalls, trusted)
             return recalls_of(found.costs, exact), found.unusual
 
-        cut = 0 if traffic is None else DEEPEST_CUT
-        levels = tuned_levels(trial, self._settings.recall, partitions, most_k, cut)
-        return replace(levels, traffic=traffic, sampled=traffic)
+        compare = partial(self._compare, TYPICAL_KS[-1])
+        return self.tuned(compare, trial, self._settings.recall, partitions, most_k)
 
 
 def _signals(found: Merged) -> Floats:

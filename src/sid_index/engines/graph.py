@@ -51,16 +51,12 @@ class GraphEngine(Keeper):
     def search(self, queries: Floats, k: int, recall: float | None = None) -> Found:
         state = self.state
         found = self.searcher.find(state, queries, k, recall)
-        return (
-            found if state.epoch.next is None else self._completed(state, queries, k, None, found)
-        )
+        return found if state.epoch.next is None else self.completed(state, queries, k, None, found)
 
     def search_among(self, queries: Floats, k: int, recall: float | None, only: Selection) -> Found:
         state = self.state
         found = filtered(self.searcher, state, queries, k, recall, only)
-        return (
-            found if state.epoch.next is None else self._completed(state, queries, k, only, found)
-        )
+        return found if state.epoch.next is None else self.completed(state, queries, k, only, found)
 
     def audit(
         self, queries: Floats | None, k: int, recall: float | None, only: Selection | None
@@ -185,7 +181,7 @@ class GraphEngine(Keeper):
             state = remeasured(state)
         return cls(state if mapped else primed(state), record.levels)
 
-    def _completed(
+    def completed(
         self, state: State, queries: Floats, k: int, only: Selection | None, found: Found
     ) -> Found:
         """Scan for the few queries that later changes may have robbed of a row."""

@@ -14,7 +14,7 @@ from scipy import sparse
 from sid_index.composite.merging import merge_into
 from sid_index.composite.parts import Job
 from sid_index.composite.router import Router, remoteness
-from sid_index.core.fitting import NEIGHBOURS
+from sid_index.core.measuring import NEIGHBOURS
 from sid_index.dimension.diffusion import SMOOTHING_POWER, into_weights, smoothed
 from sid_index.dimension.estimation import run_estimator
 from sid_index.dimension.neighbourhood import Neighbourhood

@@ -1,5 +1,6 @@
 """The sharded index that users hold. It follows FAISS's conventions."""
 
+import atexit
 import copy
 import itertools
 import threading
@@ -58,6 +59,8 @@ class ShardedIndex:
         self._known_labels: tuple[int, list[Labels]] = -1, []  # at a version of the searcher
         self.d, self.metric = plan.blueprint.dim, plan.settings.metric
         self.metric_type = faiss.METRIC_L2 if self.metric == "l2" else faiss.METRIC_INNER_PRODUCT
+        # A check must not outlive the actors, nor Ray, which is shut down at exit.
+        self._cancel_checks = atexit.register(self._searcher.check.cancel)
         if calibration is None:
             self.calibrate()
 
@@ -72,7 +75,8 @@ class ShardedIndex:
 
     def close(self) -> None:
         """Stop the actors, and a Ray that was started for them. Unsaved changes are dropped."""
-        self._searcher.check.cancel()
+        atexit.unregister(self._cancel_checks)
+        self._cancel_checks()
         self._resources.close()
 
     @property

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from sid_index.core.fitting import NEIGHBOURS
+from sid_index.core.measuring import NEIGHBOURS
 from sid_index.dimension.estimation import run_estimator
 from sid_index.dimension.neighbourhood import Neighbourhood
 from sid_index.neighbours.knn import knn

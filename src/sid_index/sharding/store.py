@@ -19,7 +19,7 @@ from sid_index.core.slots import prepared
 from sid_index.core.state import State
 from sid_index.engines import saving
 from sid_index.engines.graph import GraphEngine
-from sid_index.hosts.adapter import require
+from sid_index.hosts.adapter import Codec, require
 from sid_index.hosts.contents import Blueprint, Labels
 from sid_index.hosts.reading import codec_for
 from sid_index.search.vectors import Floats
@@ -71,6 +71,8 @@ class Store:
     """A `composite.parts.Part`."""
 
     engine: GraphEngine
+    _codec: Codec
+    _fits: int  # the engine's count of them, at the last change
     values: Floats  # the structural ID, across shards, of the first so many live rows
 
     def __init__(self, folder: Path, mmap: bool = False) -> None:
