@@ -76,6 +76,17 @@ def test_a_query_whose_topic_was_removed_is_safe_among_trusted_ones(tmp_path):
     assert recalls(exact_costs(rows[kept], queries), found).mean() >= 0.95
 
 
+def test_walks_in_farther_shards_keep_the_recall_once_a_query_s_topic_is_gone(tmp_path):
+    centres, topics = noise(0, 30, 32), np.arange(30_000) % 30
+    rows, kept = centres[topics] + 0.35 * noise(1, 30_000, 32), np.flatnonzero(topics < 24)
+    index, fleet = local_index(tmp_path, rows, 3)
+    index.remove_ids(np.flatnonzero(topics >= 24))
+    assert any(store.engine.state.graph is not None for store in fleet.stores)
+    queries = centres[24 + topics[:300] % 6] + 0.35 * noise(2, 300, 32)
+    found = np.searchsorted(kept, index.search(queries, 10)[1])
+    assert recalls(exact_costs(rows[kept], queries), found).mean() >= 0.95
+
+
 def test_a_long_new_row_is_found_from_every_region(tmp_path):
     rows = mixture(3000, 16)
     rows /= np.linalg.norm(rows, axis=1, keepdims=True)

@@ -57,9 +57,11 @@ class Routes:
         if above == len(self.ks) or column == len(self.recalls):
             return Route()
         around = slice(above - (self.ks[above] != k), above + 1)
-        efforts = self.cells[int(trusted), around, column].max(axis=0).tolist()
-        usual = (float(np.interp(k, self.ks[around], each)) for each in self.usual[around].T)
-        return Route(*efforts, *usual, trusted)  # type: ignore[call-arg]
+        first, later, limit = self.cells[int(trusted), around, column].max(axis=0).tolist()
+        if not trusted:  # later visits may matter to no stand-in, and yet to a query on a new topic
+            first, later = max(first, recall), max(later, recall)
+        radius, ratio = (float(np.interp(k, self.ks[around], v)) for v in self.usual[around].T)
+        return Route(first, later, limit, radius, ratio, trusted)
 
 
 def calibrate(parts: Parts, router: Router | None, settings: Settings, cuts: Floats) -> Routes:
