@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from core.test_promise import QUERIES, ROWS, mixture, recalls, true_costs, usual
+from core.test_promise import QUERIES, ROWS, mixture, recalls, true_costs, untaught, usual
 
 import sid_index
 from sid_index.calibration.evidence import Evidence, WeightedMeans
@@ -19,7 +19,7 @@ from sid_index.calibration.live import LiveCheck
 
 def overconfident():
     """Every column of its table claims more recall than it was fitted for."""
-    index = copy.deepcopy(usual()[0])
+    index = untaught()
     state = index._engine.state
     table = state.table
     ratios, margins, work = (part[[1, 1]] for part in (table.ratios, table.margins, table.work))
@@ -59,7 +59,7 @@ def test_stats_tell_the_recall_that_queries_got():
 
 
 def test_checks_end_when_the_index_is_idle():
-    index = copy.deepcopy(usual()[0])
+    index = untaught()
     index.search(QUERIES[:100], 10)
     assert checkers()
     for thread in checkers():

@@ -1,6 +1,7 @@
 """The stated recall, judged by brute force on queries that calibration never saw."""
 
 import copy
+import pickle
 from functools import cache
 
 import faiss
@@ -48,8 +49,20 @@ def assert_walks_at_target(index, queries, rows, k=10, metric="l2"):
 
 
 @cache
+def _saved():
+    return pickle.dumps(sid_index.build(ROWS))
+
+
+def untaught():
+    """An index that has answered no query."""
+    return pickle.loads(_saved())
+
+
+@cache
 def usual():
-    return sid_index.build(ROWS), true_costs(QUERIES, ROWS)
+    """One that has learnt to trust queries like the rows."""
+    (index := untaught()).search(QUERIES, 10)
+    return index, true_costs(QUERIES, ROWS)
 
 
 @pytest.mark.parametrize("target", [0.9, 0.95, 0.99])
@@ -91,6 +104,16 @@ def test_trusted_queries_repeat_exactly_alone_and_after_a_load():
     for each in (index, copy.deepcopy(index)):
         alone = np.concatenate([each.search(query, 10)[1] for query in QUERIES[:, None]])
         np.testing.assert_array_equal(alone, first)
+
+
+@pytest.mark.parametrize("shaped", [lambda query: query, lambda query: query[None]])
+def test_lone_queries_earn_the_quicker_effort(shaped):
+    index = untaught()
+    careful = index.explain(QUERIES[:100]).estimates.mean()
+    for query in QUERIES[:1100]:
+        index.search(shaped(query), 10)
+    index.maintain()
+    assert index.explain(QUERIES[:100]).estimates.mean() < 0.8 * careful
 
 
 @pytest.mark.parametrize("size", [1, ASKED])

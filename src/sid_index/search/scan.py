@@ -88,7 +88,7 @@ class Scanner:
 
     def search(self, queries: Floats, k: int) -> Found:
         """The k best rows for each of the contiguous queries. Ties go to the earlier row."""
-        queries = queries if queries.flags.writeable else queries.copy()  # spares a compilation
+        queries = queries if queries.flags.carray else queries.copy()  # as the kernel was compiled
         if k < _WORTH_GUESSING or 4 * k > len(self.rows):
             return self._search_within(queries, k, None)
         rows, costs = self._search_within(queries, k, self._likely_limits(queries, k))

@@ -130,7 +130,7 @@ def run_walks(
     count, k = len(queries), rule.values["k"]
     rows, costs = np.empty((count, k), np.int64), np.empty((count, k), np.float32)
     notes, gave_up = np.empty((count, NOTES), np.float32), [0]
-    queries = queries if queries.flags.writeable else queries.copy()  # spares a compilation
+    queries = queries if queries.flags.carray else queries.copy()  # as the kernel was compiled
 
     def work(start: int, stop: int) -> None:
         part = slice(start, stop)
