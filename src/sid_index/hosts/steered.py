@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.hosts.contents import Arrays, Blueprint, Labels
-from sid_index.hosts.gate import Gate
+from sid_index.hosts.read_write_lock import ReadWriteLock
 from sid_index.search.scan import Found
 from sid_index.search.vectors import Floats, Rows, Vectors
 
@@ -49,7 +49,7 @@ class SteeredHost(ABC):
 
     Queries and rows are in the codec's space. Results are rows and costs (squared L2, or else
     -q·x), best first, and padded with the row -1. Any number of threads may read at once, each
-    inside `with self.gate`.
+    inside `with self.lock`.
     """
 
     most_effort = 0  # the highest setting worth trying; 0 if every search is exhaustive
@@ -58,7 +58,7 @@ class SteeredHost(ABC):
     lists: Lists | None = None
 
     def __init__(self) -> None:
-        self.gate = Gate()
+        self.lock = ReadWriteLock()
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -69,7 +69,7 @@ class SteeredHost(ABC):
 
     @abstractmethod
     def appended(self, rows: Floats) -> "SteeredHost":
-        """A new host with these rows too, or this one, changed inside `self.gate.writing()`."""
+        """A new host with these rows too, or this one, changed inside `self.lock.writing()`."""
 
     @abstractmethod
     def subset(self, rows: Rows, originals: Vectors | None) -> "SteeredHost":
@@ -108,7 +108,7 @@ class SteeredHost(ABC):
         return True
 
     def code_errors(self, rows: Rows, rng: np.random.Generator) -> Errors | None:
-        """A guess at what encoding took from some rows, if anything. It takes the gate itself."""
+        """A guess at what encoding took from some rows, if anything. It takes the lock itself."""
         return None
 
     # Needed only by hosts with `lists`.

@@ -56,7 +56,7 @@ class CopiedHost(SteeredHost):
     def appended(self, rows: Floats) -> Self:
         for start in range(0, len(rows), _ROWS_PER_WRITE):
             part = rows[start : start + _ROWS_PER_WRITE]
-            with self.gate.writing():
+            with self.lock.writing():
                 self.add(part, np.arange(len(self), len(self) + len(part)))
         return self
 
@@ -65,7 +65,7 @@ class CopiedHost(SteeredHost):
         return type(self)(self._blueprint, originals)
 
     def arrays(self) -> Arrays:
-        with self.gate:
+        with self.lock:
             return read_host(self.index).blueprint.graph
 
     def export(

@@ -22,7 +22,7 @@ _RECALLS = (0.5, 0.7, 0.8, 0.87, 0.91, 0.935, 0.95, 0.965, 0.974, 0.98, 0.986, 0
 _USUAL_SHARE = 0.995  # of the stored points, which the first round serves
 _FEWEST_IN_BAND = 2 * FEWEST_IN_GROUP
 _LENIENCY = 2  # times the allowed misses, for odd stand-ins that pass for usual
-_GUESSED_RADII = 0.3  # in surprise
+_GUESSED_RADII = 0.3  # in radius ratio
 _MOST_COLUMNS = 30  # neighbours that stand for all k
 # Ways to split the allowed misses: the shares beyond the rerank's expansion test, and beyond its
 # deepest fetch. The rest are left to the host's effort.
@@ -42,13 +42,13 @@ def fitted_table(
     rounds = np.full((len(traces), len(recalls), BANDS, len(_SCAN)), np.inf, np.float32)
     times = np.full((len(traces), len(recalls)), np.inf, np.float32)
     for row, (k, (trace, kinds)) in enumerate(traces.items()):
-        surprises = trace.surprises[:, k - 1]
-        edges[row] = edges_of(state, surprises, kinds)
-        bands, needs = edges[row].searchsorted(surprises), _Needs.of(state, trace, k)
+        radius_ratios = trace.radius_ratios[:, k - 1]
+        edges[row] = edges_of(state, radius_ratios, kinds)
+        bands, needs = edges[row].searchsorted(radius_ratios), _Needs.of(state, trace, k)
         usual = np.flatnonzero((bands == 0) & (kinds != NEW_TOPIC))
         partitions = state.fit.partitions_of(trace.truth.rows[usual, 0])
         first = needs.among(usual)
-        bound = _usual_bound(kinds[usual], partitions, surprises[usual], leniency)
+        bound = _usual_bound(kinds[usual], partitions, radius_ratios[usual], leniency)
         target, lost = min(state.settings.recall, 0.99), float(np.isinf(first.efforts).mean())
         splits = _SPLITS if state.originals is not None else _SPLITS[:1]
         split = min(splits, key=lambda each: first.least(target, each, bound)[1])
@@ -58,27 +58,27 @@ def fitted_table(
             tried = (first.least(sure, each, bound) for each in (split, splits[0]))
             least = next((each for each in tried if each[1] < np.inf), (_SCAN, np.inf))
             rounds[row, column, 0], times[row, column] = least
-        by_surprise = np.argsort(surprises, kind="stable")
+        by_ratio = np.argsort(radius_ratios, kind="stable")
         for band in range(1, BANDS):
             if edges[row, band] > edges[row, band - 1]:  # a small band borrows from those below
                 count = max(int(np.count_nonzero(bands == band)), _FEWEST_IN_BAND)
-                members = by_surprise[: np.count_nonzero(bands <= band)][-count:]
+                members = by_ratio[: np.count_nonzero(bands <= band)][-count:]
                 later, loose = needs.among(members), _unusual_bound(kinds[members])
                 rounds[row, :, band] = [later.least(each, _SPLITS[1], loose)[0] for each in recalls]
     return RoundTable(tuple(traces), recalls, edges, rounds, times)
 
 
 def _usual_bound(
-    kinds: NDArray[Any], partitions: NDArray[Any], surprises: NDArray[Any], leniency: float
+    kinds: NDArray[Any], partitions: NDArray[Any], radius_ratios: NDArray[Any], leniency: float
 ) -> Bound:
     """Every partition must keep the recall, and so must the other stand-ins that pass for usual.
 
-    The most surprising of those count by themselves, since a whole stream can be like them.
+    The farthest out of those count by themselves, since a whole stream can be like them.
     """
-    stored, by_surprise = np.flatnonzero(kinds == STORED), np.argsort(surprises)
+    stored, by_ratio = np.flatnonzero(kinds == STORED), np.argsort(radius_ratios)
     groups, parts = merged(partitions[stored]), []
     for kind in (BLENDED, NOISY):
-        members = by_surprise[kinds[by_surprise] == kind]
+        members = by_ratio[kinds[by_ratio] == kind]
         if len(members) >= FEWEST_IN_GROUP:
             parts += [members, members[-max(len(members) // 4, FEWEST_IN_GROUP) :]]
 
@@ -94,12 +94,12 @@ def _unusual_bound(kinds: NDArray[Any]) -> Bound:
     return lambda recalls, k: lowest_bound(recalls, groups, k, *UNUSUAL_ERRORS)
 
 
-def edges_of(state: SteeredState, surprises: NDArray[Any], kinds: NDArray[Any]) -> Floats:
+def edges_of(state: SteeredState, radius_ratios: NDArray[Any], kinds: NDArray[Any]) -> Floats:
     """The later bands share the unusual queries equally. A band that has none is empty."""
-    usual = np.quantile(surprises[kinds == STORED], _USUAL_SHARE) + 1e-4
+    usual = np.quantile(radius_ratios[kinds == STORED], _USUAL_SHARE) + 1e-4
     if state.originals is None:  # real queries can lie farther out than decoded rows suggest
         usual += _GUESSED_RADII
-    beyond = surprises[surprises > usual]
+    beyond = radius_ratios[radius_ratios > usual]
     count = min(-(-len(beyond) // _FEWEST_IN_BAND), BANDS - 1)
     later = np.quantile(beyond, np.arange(1, count + 1) / count * 0.995) + 1e-4 if count else []
     edges = np.r_[usual, later]

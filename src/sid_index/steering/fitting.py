@@ -25,7 +25,7 @@ from sid_index.steering.table import MODEL_KS, model_for
 from sid_index.steering.tracing import (
     Trace,
     Truth,
-    list_surprises,
+    list_radius_ratios,
     traced_lists,
     traced_settings,
     with_candidates,
@@ -145,8 +145,8 @@ def _with_model(state: SteeredState, measures: Measures, *samples: Any) -> Steer
     for most, count, reach in zip(MODEL_KS, _HITS, _HIT_RANGES, strict=True):
         truth, kinds = samples[most > _SHALLOW_K]
         ranks = np.linspace(0, min(reach, truth.rows.shape[1]) - 1, count).astype(int)
-        surprises = list_surprises(state, truth, measures.traits)[:, ranks[-1]]
-        chosen = (kinds != NEW_TOPIC) & (surprises <= edges_of(state, surprises, kinds)[0])
+        radius_ratios = list_radius_ratios(state, truth, measures.traits)[:, ranks[-1]]
+        chosen = (kinds != NEW_TOPIC) & (radius_ratios <= edges_of(state, radius_ratios, kinds)[0])
         hits = measures.cells[truth.rows[chosen][:, ranks]].astype(np.int64)
         models.append((host.mapped(truth.sample.queries[chosen]), hits))
     model = fitted_model(measures.traits, lists, models)

@@ -30,7 +30,7 @@ from sid_index.kernels.simd import (
 )
 from sid_index.kernels.structs import Record, StructType
 from sid_index.search.vectors import Floats
-from sid_index.steering.notes import CONTRAST, SURPRISE, WORK
+from sid_index.steering.notes import CONTRAST, RADIUS_RATIO, WORK
 
 Ints = NDArray[np.int64]
 Four = tuple[Any, Any, Any, Any]
@@ -225,8 +225,8 @@ def choose_lists(
 ) -> int:
     """Fill `cells` and `coarse`, as the host takes them, with one query's lists after another's.
 
-    The log spread of a query's nearest list goes in its note of the surprise. Returns the count of
-    all lists, or -1 if a query's costs are not finite.
+    The log spread of a query's nearest list goes in its note of the radius ratio. Returns the count
+    of all lists, or -1 if a query's costs are not finite.
     """
     s, used = _scorer_at(address), 0
     scratch = np.empty((min(len(queries), _TILE) + 1) * s.padded + QUERY_FEATURES, np.float32)
@@ -243,7 +243,7 @@ def choose_lists(
         count = _pick(s, needs, lowest, effort, ahead(start_of(cells), used))
         for place in range(used, used + count):
             coarse[place] = -costs[cells[place]] if s.by_product else costs[cells[place]]
-        notes[at, WORK], notes[at, SURPRISE] = count, s.log_spreads[nearest]
+        notes[at, WORK], notes[at, RADIUS_RATIO] = count, s.log_spreads[nearest]
         notes[at, CONTRAST] = features[2]
         used += count
     keep_until_here(scratch)

@@ -83,7 +83,7 @@ def _cells_of(
         centroids = host.lists.centroids
         cells = np.empty(count, np.min_scalar_type(len(centroids)))
         for cell in range(len(centroids)):
-            with host.gate:
+            with host.lock:
                 rows = host.rows_in(cell)
             cells[rows[rows < count]] = cell
         return centroids, cells

@@ -31,7 +31,7 @@ def probed(
         check_finite(queries, "the queries")
         raise ValueError("The queries are so large that their distances overflow. Scale them down.")
     if count == 1:
-        with host.gate:
+        with host.lock:
             rows, costs = host.probe(mapped, k, cells, coarse, used)
         return rows, costs, notes
     counts = notes[:, WORK].astype(np.int64)
@@ -41,7 +41,7 @@ def probed(
         shape = len(group), int(counts[group].max())
         wide = np.empty(shape, np.int64), np.empty(shape, np.float32)
         pad_lists(cells, coarse, starts[group], counts[group], *wide)
-        with host.gate:
+        with host.lock:
             rows[group], costs[group] = host.probe(mapped[group], k, *wide, shape[1])
     return rows, costs, notes
 
@@ -58,7 +58,7 @@ def probed_fully(
             part = slice(start + scores.part.start, start + scores.part.stop)
             cells = np.argsort(scores.costs, axis=1, kind="stable")
             coarse = np.take_along_axis(scores.costs, cells, axis=1) * lists.sign
-            with host.gate:
+            with host.lock:
                 rows[part], costs[part] = host.probe(mapped[part], k, cells, coarse, width, allowed)
     return rows, costs
 

@@ -9,7 +9,7 @@ from sid_index.kernels.memory import Pointer, ahead, keep_until_here, start_of
 from sid_index.kernels.structs import Record
 from sid_index.search.keys import NO_KEY, key_cost, key_row, make_key
 from sid_index.search.vectors import BUFFER_SLACK, Floats, decoded, prefetch_vector, store_at
-from sid_index.steering.notes import NEARNESS, RERANKED, SURPRISE
+from sid_index.steering.notes import NEARNESS, RADIUS_RATIO, RERANKED
 
 Ints = NDArray[np.int64]
 
@@ -92,8 +92,8 @@ def finish(
 ) -> float:
     """Fill rows and costs (m, at most k) from candidates among `count` rows; rerank if `originals`.
 
-    `longest` is the largest norm for inner products, or else 0. The note of the surprise starts as
-    the log of the rows' spread. Returns the highest surprise.
+    `longest` is the largest norm for inner products, or else 0. The note of the radius ratio starts
+    as the log of the rows' spread. Returns the highest ratio.
     """
     depth, dim, highest = candidates.shape[1], queries.shape[1], -np.inf
     buffer, best = np.empty(dim + BUFFER_SLACK, np.float32), np.empty(k, np.int64)
@@ -113,11 +113,11 @@ def finish(
                 best[place] = make_key(estimated[place], offered[place])
         for place in range(rows.shape[1]):
             rows[at, place], costs[at, place] = key_row(best[place]), key_cost(best[place])
-        scale = notes[at, SURPRISE]
-        notes[at, SURPRISE] = _log_square(key_cost(best[k - 1]), lift) - scale
+        scale = notes[at, RADIUS_RATIO]
+        notes[at, RADIUS_RATIO] = _log_square(key_cost(best[k - 1]), lift) - scale
         notes[at, NEARNESS] = _log_square(key_cost(best[0]), lift) - scale
         notes[at, RERANKED] = scored
-        highest = max(highest, notes[at, SURPRISE])
+        highest = max(highest, notes[at, RADIUS_RATIO])
     keep_until_here(buffer)
     keep_until_here(best)
     return highest

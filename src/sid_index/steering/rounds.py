@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from sid_index.checks import check_finite
 from sid_index.kernels.threads import for_chunks, thread_count
 from sid_index.search.vectors import Floats
-from sid_index.steering.notes import NOTES, RERANKED, SURPRISE, WORK, add_notes
+from sid_index.steering.notes import NOTES, RADIUS_RATIO, RERANKED, WORK, add_notes
 from sid_index.steering.probing import probed
 from sid_index.steering.reranking import finish
 from sid_index.steering.scanning import Scan
@@ -72,7 +72,7 @@ class Rounds:
         rows, costs, notes, highest = self._in_chunks(queries, self._rounds[0])
         if highest <= self._usual:
             return Answer(rows, costs, notes)
-        bands = self._edges.searchsorted(notes[:, SURPRISE])
+        bands = self._edges.searchsorted(notes[:, RADIUS_RATIO])
         paths = np.full(len(queries), FIRST_ROUND, np.uint8)
         for band in np.unique(bands).tolist():
             chosen = np.flatnonzero(bands == band)
@@ -82,7 +82,9 @@ class Rounds:
                 again = self._in_chunks(queries[chosen], self._rounds[band])
                 rows[chosen], costs[chosen], more, _ = again
                 add_notes(notes, chosen, more)
-                paths[chosen] = np.where(more[:, SURPRISE] < np.inf, SECOND_ROUND, ROUND_THEN_SCAN)
+                paths[chosen] = np.where(
+                    more[:, RADIUS_RATIO] < np.inf, SECOND_ROUND, ROUND_THEN_SCAN
+                )
         return Answer(rows, costs, notes, paths, bands > 0)
 
     def _in_chunks(
@@ -101,12 +103,12 @@ class Rounds:
         threads = thread_count()
         chunks = threads * -(-count // (threads * self._chunk))
         for_chunks(work, count, max(-(-count // max(chunks, 1)), 4))
-        return rows, costs, notes, float(notes[:, SURPRISE].max(initial=-np.inf))
+        return rows, costs, notes, float(notes[:, RADIUS_RATIO].max(initial=-np.inf))
 
     def _round(
         self, queries: Floats, plan: Round, rows: NDArray[np.int64], costs: Floats
     ) -> tuple[Floats, float]:
-        """Fill rows and costs. Returns the notes, and the highest surprise."""
+        """Fill rows and costs. Returns the notes, and the highest radius ratio."""
         if not queries.flags.writeable:  # spares a compilation
             queries = queries.copy()
         effort, depth, most_depth, slack = plan
@@ -123,18 +125,21 @@ class Rounds:
             more, _ = self._round(queries[again], deeper, *found)
             rows[again], costs[again] = found
             add_notes(notes, again, more)
-        return notes, float(notes[:, SURPRISE].max())
+        return notes, float(notes[:, RADIUS_RATIO].max())
 
     def _fetched(self, queries: Floats, depth: int, effort: float) -> tuple[Any, ...]:
         """The host's rows and costs, and the first notes."""
         if self._lists is not None:
             return probed(self._host, self._lists, self._scorer, queries, depth, effort)
         check_finite(queries, "the queries")
-        with self._host.gate:
+        with self._host.lock:
             rows, costs = self._host.search(queries, min(depth, len(self._host)), int(effort))
         assert self._fit.spacings is not None
         notes = np.zeros((len(queries), NOTES), np.float32)
-        notes[:, WORK], notes[:, SURPRISE] = effort, log_spacings(self._fit.spacings, rows[:, 0])
+        notes[:, WORK], notes[:, RADIUS_RATIO] = (
+            effort,
+            log_spacings(self._fit.spacings, rows[:, 0]),
+        )
         return rows, costs, notes
 
 

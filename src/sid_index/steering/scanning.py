@@ -140,7 +140,7 @@ def _scanned(state: SteeredState, queries: Floats, k: int, allowed: Mask | None)
     host = state.host
     if (lists := host.lists) is not None:
         return probed_fully(host, lists, _coarse_scorer(state), queries, k, allowed)
-    with host.gate:
+    with host.lock:
         return host.scan(queries, k, allowed)
 
 

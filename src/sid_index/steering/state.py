@@ -106,5 +106,5 @@ class SteeredState:
         """The vectors that recall refers to."""
         if self.originals is not None:
             return self.originals.take(rows)
-        with self.host.gate:
+        with self.host.lock:
             return self.host.take(rows)

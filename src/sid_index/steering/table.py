@@ -1,4 +1,4 @@
-"""How far the host searches, for each k, recall and band of surprise."""
+"""How far the host searches, for each k, recall and band of radius ratio."""
 
 from bisect import bisect_left
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class Round(NamedTuple):
 class RoundTable:
     ks: tuple[int, ...]
     recalls: tuple[float, ...]
-    edges: Floats  # (ks, BANDS): the highest surprise of each band
+    edges: Floats  # (ks, BANDS): the highest radius ratio of each band
     rounds: Floats  # (ks, recalls, BANDS, the fields of Round)
     times: Floats  # (ks, recalls): rough nanoseconds for a usual query
 

@@ -59,7 +59,7 @@ class Truth:
 @dataclass(frozen=True, eq=False)
 class Trace:
     truth: Truth
-    surprises: NDArray[np.float64]  # if each were the k-th neighbour
+    radius_ratios: NDArray[np.float64]  # if each were the k-th neighbour
     lifts: NDArray[np.float64]  # (queries, 1)
     efforts: Floats  # the least that finds each
     time_curve: tuple[NDArray[Any], NDArray[Any]]  # efforts, and rough nanoseconds at them
@@ -73,7 +73,7 @@ class Trace:
         truth = Truth(
             old.sample.first(count), old.rows[:count], old.costs[:count], old.hidden[:count]
         )
-        arrays = self.surprises[:count], self.lifts[:count], self.efforts[:count]
+        arrays = self.radius_ratios[:count], self.lifts[:count], self.efforts[:count]
         return Trace(truth, *arrays, self.time_curve)
 
     def slacks(self, k: int, estimates: Floats) -> Floats:
@@ -120,7 +120,7 @@ def traced_lists(state: SteeredState, truth: Truth, cells: NDArray[Any], model: 
     )
 
 
-def list_surprises(state: SteeredState, truth: Truth, traits: Floats) -> NDArray[np.float64]:
+def list_radius_ratios(state: SteeredState, truth: Truth, traits: Floats) -> NDArray[np.float64]:
     """As in a trace, before there is a model."""
     lists, queries = state.host.lists, truth.sample.queries
     assert lists is not None
@@ -147,7 +147,7 @@ def traced_settings(state: SteeredState, truth: Truth, depth: int) -> Trace:
         def work(start: int, stop: int, effort: int = effort, open_: Any = open_) -> None:
             part = open_[start:stop]
             k = effort if host.effort_is_depth else depth + int(hidden[part].max())
-            with host.gate:
+            with host.lock:
                 found, _ = host.search(queries[part], min(k, state.count), effort)
             is_new = (_places_in(found, truth.rows[part]) >= 0) & np.isinf(efforts[part])
             efforts[part] = np.where(is_new, effort, efforts[part])
@@ -160,7 +160,9 @@ def traced_settings(state: SteeredState, truth: Truth, depth: int) -> Trace:
     if host.effort_is_depth or not compares_rows(state):
         return trace
     deep = int(min(np.quantile(efforts[:_TIMED_QUERIES], 0.99, method="higher"), rungs[-1]))
-    return with_ranks(trace, lambda some, k: _gated(host, some, k, deep), 2 * truth.rows.shape[1])
+    return with_ranks(
+        trace, lambda some, k: _searched(host, some, k, deep), 2 * truth.rows.shape[1]
+    )
 
 
 def with_candidates(state: SteeredState, trace: Trace, depth: int) -> Trace:
@@ -168,7 +170,9 @@ def with_candidates(state: SteeredState, trace: Trace, depth: int) -> Trace:
     host = state.host
     if host.most_effort and host.effort_is_depth:  # a graph may have no exhaustive search
         depth = min(depth, host.most_effort)
-        return with_ranks(trace, lambda some, k: _gated(host, some, min(k, state.count), k), depth)
+        return with_ranks(
+            trace, lambda some, k: _searched(host, some, min(k, state.count), k), depth
+        )
     return with_ranks(trace, lambda some, k: host_scan(state, some, k, None), depth)
 
 
@@ -199,8 +203,8 @@ def with_ranks(trace: Trace, search: Any, depth: int) -> Trace:
     return replace(trace, ranks=ranks, estimates=estimates, leading=leading, ladder=ladder)
 
 
-def _gated(host: Any, queries: Floats, k: int, effort: int) -> Found:
-    with host.gate:
+def _searched(host: Any, queries: Floats, k: int, effort: int) -> Found:
+    with host.lock:
         return host.search(queries, k, effort)
 
 

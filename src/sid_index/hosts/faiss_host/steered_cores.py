@@ -57,7 +57,7 @@ class FaissCore(SteeredHost):
             return False
         if self._takes_masks is None:
             try:
-                with self.gate:
+                with self.lock:
                     self.scan(np.zeros((1, self._dim), np.float32), 1, np.zeros(1, np.bool_))
                 self._takes_masks = True
             except RuntimeError:
@@ -71,7 +71,7 @@ class FaissCore(SteeredHost):
     def code_errors(self, rows: Rows, rng: np.random.Generator) -> Errors | None:
         if (coding := coding_of(self._store)).is_lossless:
             return None
-        with self.gate:
+        with self.lock:
             points, cells = self.take(rows), self._cells_of(rows)
         quantiser = self._store.quantizer if is_ivf(self._store) else None
         return likely_errors(coding, points, cells, quantiser, rng)

@@ -74,20 +74,20 @@ class FaissRows(FaissCore):
     @fork_safe
     def appended(self, rows: Floats) -> "FaissRows":
         if self._is_nsg:  # it is built once, from all of its rows
-            with self.gate:
+            with self.lock:
                 earlier = self.take(np.arange(len(self)))
             return self._built(np.vstack([earlier, self.mapped(rows)]))
         host, given = self, self._input(rows)
         if self._lender is not None:
             host = FaissRows(self._read(serialised(self._core)), self._blueprint)
         for start in range(0, len(rows), _ROWS_PER_WRITE):
-            with host.gate.writing():
+            with host.lock.writing():
                 host._core.add(given[start : start + _ROWS_PER_WRITE])
         return host
 
     @fork_safe
     def subset(self, rows: Rows, originals: Vectors | None) -> "FaissRows":
-        with self.gate:
+        with self.lock:
             core = self._read(serialised_empty(self._core))
             if len(rows) and not self._is_graph:
                 put_codes(

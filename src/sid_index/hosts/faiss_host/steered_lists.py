@@ -139,7 +139,7 @@ class FaissLists(FaissCore):
         for start in range(0, len(rows), _ROWS_PER_WRITE):
             part = given[start : start + _ROWS_PER_WRITE]
             cells = searched(core.quantizer, part, 1)[0][:, 0]
-            with host.gate.writing():
+            with host.lock.writing():
                 core.add_with_ids(part, np.arange(core.ntotal, core.ntotal + len(part)))
                 host._note_rows(cells)
         return host
@@ -168,13 +168,13 @@ class FaissLists(FaissCore):
         def entries() -> Iterator[tuple[int, Rows, Rows]]:
             start = 0
             for cell in range(core.nlist):
-                with self.gate:
+                with self.lock:
                     size = self._core.invlists.list_size(cell)
                     rows = rows_for(cell, slice(start, start := start + size))
                 if len(kept := np.flatnonzero(rows >= 0)):
                     yield cell, kept, rows[kept]
 
-        with self.gate:
+        with self.lock:
             core = self._read(serialised_empty(self._core))
         sizes = [(cell, len(kept)) for cell, kept, _ in entries()]
         # FastScan reserves up to twice a list's size, which costs nothing only in unused pages.
@@ -182,7 +182,7 @@ class FaissLists(FaissCore):
         for cell, size in sizes:
             core.invlists.resize(cell, size)
         for cell, kept, rows in entries():
-            with self.gate:
+            with self.lock:
                 codes = codes_at(self._core, cell, kept)
             put_list(core, cell, codes, rows.astype(np.int64) if labels is None else labels[rows])
         core.ntotal = core.invlists.compute_ntotal()

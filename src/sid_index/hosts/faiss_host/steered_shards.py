@@ -48,7 +48,7 @@ class SteeredShards(SteeredHost):
     def take(self, rows: Rows) -> Floats:
         parts = []
         for shard, places, own in self._split(rows):
-            with shard.gate:
+            with shard.lock:
                 parts.append((places, shard.take(own)))
         return _in_order(parts)
 
@@ -102,7 +102,7 @@ class SteeredShards(SteeredHost):
         rows, costs = [np.full((count, k), -1)], [np.full((count, k), np.inf, np.float32)]
         for shard, start in zip(self._shards, self._starts.tolist(), strict=True):
             if len(shard):
-                with shard.gate:
+                with shard.lock:
                     own, own_costs = search(shard, start)
                 rows.append(np.where(own < 0, -1, own + start))
                 costs.append(np.where(own < 0, np.float32(np.inf), own_costs))

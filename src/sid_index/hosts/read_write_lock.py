@@ -9,11 +9,11 @@ from contextlib import contextmanager
 
 _POLL = 5e-5  # seconds
 _writing = threading.RLock()  # held across a fork too, so that no child gets a half-changed host
-_gates: "weakref.WeakSet[Gate]" = weakref.WeakSet()
+_locks: "weakref.WeakSet[ReadWriteLock]" = weakref.WeakSet()
 
 
-class Gate:
-    """`with gate:` reads. Libraries' locks cost several microseconds, a third of a quick search.
+class ReadWriteLock:
+    """`with lock:` reads. Libraries' locks cost several microseconds, a third of a quick search.
 
     A reader may not enter again while it is inside.
     """
@@ -23,7 +23,7 @@ class Gate:
     def __init__(self) -> None:
         self._closed = False
         self._readers: list[None] = []  # appending and popping are atomic
-        _gates.add(self)
+        _locks.add(self)
 
     def __enter__(self) -> None:
         self._readers.append(None)
@@ -48,8 +48,8 @@ class Gate:
 
 
 def _after_fork_in_child() -> None:
-    for gate in list(_gates):
-        gate._readers.clear()
+    for lock in list(_locks):
+        lock._readers.clear()
     _writing.release()
 
 
