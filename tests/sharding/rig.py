@@ -66,9 +66,9 @@ class LocalFleet(Fleet):
         return {shard: job(self.stores[shard], *arguments) for shard, arguments in calls.items()}
 
 
-def local_index(folder, base, shards, metric="l2", at_random=False, adapt=False):
+def local_index(folder, base, shards, metric="l2", at_random=False, adapt=False, recall=0.95):
     blueprint = read_host(make_host(base[:0], "IDMap2,Flat", metric)).blueprint
-    rows, settings = codec_for(blueprint).to_stored(base), Settings(metric, adapt=adapt)
+    rows, settings = codec_for(blueprint).to_stored(base), Settings(metric, recall, adapt=adapt)
     router, owners = None, np.arange(len(rows)) % shards
     if not at_random:
         radius = None if metric == "l2" else float(np.linalg.norm(rows, axis=1).max())
