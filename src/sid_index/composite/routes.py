@@ -5,7 +5,7 @@ for every kind of unusual stand-in.
 """
 
 from bisect import bisect_left
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,7 @@ _LIMITS = np.append(np.geomspace(1 / 256, NO_NEIGHBOUR_BEYOND, 96), np.inf)
 _MOST = float(np.finfo(np.float32).max)
 _SPACING_SAMPLE, _SPACING_RANK = 32, 6
 _CAREFUL_SHARE = 0.6  # of the allowed misses, for stand-ins: real queries can be harder than all
+_MOST_KNOWN = 256
 _ROWS_PER_K = 50  # with fewer rows than this for each one wanted, a scan is as quick
 _UNUSUAL_VISITS = 0.04  # for each stored row, by each test that takes a few of them for unusual
 
@@ -42,6 +43,7 @@ class Routes:
     recalls: NDArray[np.float64]
     cells: NDArray[np.float64]  # (careful and trusting, ks, recalls, first and later and limit)
     usual: NDArray[np.float64]  # (ks, the most radius and the most ratio)
+    _known: dict[tuple[int, float, bool], Route] = field(default_factory=dict, init=False)
 
     @classmethod
     def exact(cls) -> "Routes":
@@ -53,6 +55,13 @@ class Routes:
 
     def route(self, k: int, recall: float, trusted: bool) -> Route:
         """The safe side of the surrounding cells; exact search beyond them."""
+        if (route := self._known.get((k, recall, trusted))) is None:
+            if len(self._known) > _MOST_KNOWN:
+                self._known.clear()
+            route = self._known[k, recall, trusted] = self._looked_up(k, recall, trusted)
+        return route
+
+    def _looked_up(self, k: int, recall: float, trusted: bool) -> Route:
         above, column = bisect_left(self.ks, k), bisect_left(self.recalls, recall - 1e-9)
         if above == len(self.ks) or column == len(self.recalls):
             return Route()
