@@ -1,5 +1,6 @@
 import csv
 import io
+from random import Random
 
 import numpy as np
 import pandas as pd
@@ -70,6 +71,19 @@ def ids_of(found):
         ("#tag\t0.5\t-1.25\ntotal\t2.5\t3.75\n", ["#tag", "total"]),
         ('id,text,vec\n1,"a\n""b""","[ 0.5\n -1.25]"\n2,c,"{2.5,3.75}"\n', [1, 2]),
         ("1\t[np.float32(0.5), np.float32(-1.25)]\n2\t(2.5, 3.75)\n", [1, 2]),
+        ("Room 1,0.5,-1.25\nRoom 2,2.5,3.75\n", ["Room 1", "Room 2"]),
+        ("My table\n\nLee, 2020;0.5;-1.25\nWu, 2021;2.5;3.75\n", ["Lee, 2020", "Wu, 2021"]),
+        ("name,x,y\nMilk 1.5,0.5,-1.25\nMilk 3.5,2.5,3.75\n", ["Milk 1.5", "Milk 3.5"]),
+        ("0.5,-1.25,12 Oak\n2.5,3.75,14 Elm\n", ["12 Oak", "14 Elm"]),
+        ("a 0.5,-1.25\nb 2.5,3.75\n", ["a", "b"]),
+        ("a, 0.5 -1.25\nb, 2.5 3.75\n", ["a", "b"]),
+        ("7\t 0.5 -1.25\n3\t 2.5 3.75\n", [7, 3]),
+        ("7,tea,0.5,-1.25\n3,jam,2.5,3.75\n", [7, 3]),
+        ("tea,0.5,-1.25\n2024 01 02,2.5,3.75\n", ["tea", "2024 01 02"]),
+        ("text,id,0,1\na,1,0.5,-1.25\nb,2,2.5,3.75\n", [1, 2]),
+        ("My table\n\nv\n[0.5, -1.25]\n[2.5, 3.75]\n", None),
+        ('My table\n\nid v\n1 "[0.5, -1.25]"\n2 "[2.5, 3.75]"\n', [1, 2]),
+        ("Export\nembedding\n[0.5, -1.25]\n[2.5, 3.75]\n", None),
     ],
 )
 def test_tables_as_people_save_them(read, text, ids):
@@ -91,6 +105,10 @@ def test_whatever_pandas_writes(read, index, header, values, dialect):
     ("text", "options", "message"),
     [
         ("1,0.5,-1.25\n9,2.5,3.75\n4,1.5,1\n", {"id_column": "0"}, "id_column='0'"),
+        ("0,0.5,-1.25\n1,2.5,3.75\n", {"id_column": "0"}, "id_column='0'"),
+        ("9046,0.5,-1.25\n5042,2.5,3.75\n", {"id_column": "0"}, "id_column='0'"),
+        ("1,2\n0.5,-1.25\n2.5,3.75\n", {"header": True}, "Line 1 .* column numbers"),
+        ("My vectors\n0.5 -1.25\n2.5 3.75\n", {"column": "*"}, "Either 'vectors' alone"),
         ("x,y,sku\n0.5,-1.25,7\n2.5,3.75,3\n1,1,4\n", {"id_column": "sku"}, "id_column='sku'"),
         ("e1,e2,age\n0.5,-1.25,3\n2.5,3.75,3\n", {"column": "e[0-9]*"}, r"column='e\[0-9\]\*'"),
         ("a_id,b_id,x,y\n1,2,0.5,-1.25\n3,4,2.5,3.75\n", {"id_column": "b_id"}, "could be the ids"),
@@ -136,6 +154,11 @@ def test_an_ambiguous_file_asks_for_the_option_that_settles_it(read, text, optio
         ("a 0.5 1.5\nb 0.5 1.5 2.5\nc 0.5 1.5\n", "Line 2 .* has 3 values"),
         ("a,7,0.5\nb,3,1.5\nc,9,2.5\n", "id_column='1'"),
         ("0.5," * 200_000 + "1\n", "dimension must be"),
+        ("a,0,9\nb,1,7\nc,2,8\nd,3,7\ne,4,9\n", "id_column='1'"),
+        ("0,-27,69\n1,38,-14\n2,-97,24\n", "id_column='0'"),
+        ("1,2,3,4,5\n9,6,7,8,9\n", "column numbers or a vector"),
+        ("1,oops,2\n", "Line 1, column '1': 'oops'"),
+        ("v\noops\n[1]\n[2]\n", "Line 2, column 'v': 'oops'"),
         ("x,x\n1,2\n", "named 'x'"),
         ("x,y\n", "no rows"),
         ("\n \n", "no rows"),
@@ -183,6 +206,61 @@ def test_what_the_csv_module_writes_comes_back_exactly(read, table, delimiter, l
         writer.writerow([name, *([vector] if listed else vector)])
     found = read(text.getvalue())
     assert np.array_equal(found.vectors, vectors) and ids_of(found) == ids
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [[1, 0, 0]],
+        [[0, 0.5, 1.5]],
+        [[1, 2], [3, 4]],
+        [[50, 2, 3]],
+        np.arange(10).reshape(2, 5).tolist(),
+    ],
+)
+def test_a_small_plain_matrix_is_read_as_one(read, rows):
+    assert read("\n".join(",".join(map(str, row)) for row in rows)).vectors.tolist() == rows
+
+
+@pytest.mark.parametrize("title", ["# made by", "# by", "My table\n", "My small table\n"])
+def test_a_title_with_as_many_words_as_a_header(read, title):
+    assert read(f"{title}\n14 11 7\n47 43 13\n").vectors.tolist() == [[14, 11, 7], [47, 43, 13]]
+
+
+def test_a_title_with_a_number_does_not_pick_the_delimiter(read):
+    assert read("Export 2024\n0,75| -0,5\n").vectors.tolist() == [[0.75, -0.5]]
+
+
+def test_a_header_with_one_column_number(read):
+    found = read("id|0|phone\na|5|none given\nb|-62|555 12 34\n", column="0")
+    assert (found.vectors.tolist(), ids_of(found)) == ([[5], [-62]], ["a", "b"])
+
+
+def test_a_saved_table_is_read_rightly_or_asks_for_an_option_that_settles_it(read):
+    pick, random = Random(0).choice, np.random.default_rng(0)
+    for _ in range(400):
+        count, dim = pick([1, 2, 3, 4, 6, 50]), pick([2, 3, 12])
+        vectors = random.normal(size=(count, dim)).round(4)
+        delimiter, header = pick(",\t;| "), pick([True, False])
+        form = pick([None, "doc{}", "Room {}", "Tea, no. {}", "#tag{}", "00{}", "9000{}", "{}"])
+        if form == "{}" and count == 1 and not header:  # the bytes of a plain matrix
+            continue
+        table = pd.DataFrame(vectors).add_prefix(pick(["", "dim_"]))
+        ids = form and [form.format(row) for row in range(count)]
+        if ids:
+            table.insert(0, "id", ids)
+        style = {"sep": delimiter, "decimal": pick(".,"), "quoting": pick([0, csv.QUOTE_ALL])}
+        text = table.to_csv(index=False, header=header, **style)
+        if '"' not in text and pick([True, False]):
+            text = text.replace(delimiter, delimiter + " ")
+        text = pick(["", "# made by me\n", "My table\n\n"]) + text
+        try:
+            found = read(text)
+        except ValueError as error:
+            assert ids and not header and "id_column='0'" in str(error), text
+            found = read(text, id_column="0")
+        assert np.array_equal(found.vectors, vectors.astype(np.float32)), text
+        assert (ids_of(found) and list(map(str, ids_of(found)))) == ids, text
 
 
 def test_jumbled_text_gives_a_finite_matrix_or_a_one_line_error(read):

@@ -15,7 +15,8 @@ _NUMBER = re.compile(
     re.IGNORECASE,
 )
 _PLAIN = r"(?>[-+\u2212]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|nan|inf))"
-_BARE_LIST = re.compile(rf"{_PLAIN}(?:[\s,;|]++(?:{_PLAIN}|\.\.\.))++")
+_UNPADDED = rf"(?!0\d){_PLAIN}"  # 2024 01 02 is a date or a code
+_BARE_LIST = re.compile(rf"{_UNPADDED}(?:[\s,;|]++(?:{_UNPADDED}|\.\.\.))++")
 # As in [1, {1, (1, [[1 and tensor([1; and what may follow the values, such as ]], dtype=float32).
 _OPENING = re.compile(r"(?:[A-Za-z_][\w.]*\(\s*(?=\[))?(?:([\[{(])\s*)++(?=[-+\u2212.\dni])")
 _ENDING = re.compile(r"[\])}\s]*+(?:,\s*\w+=[^\[]*\))?")

@@ -72,13 +72,18 @@ def _list_columns(kinds: Mapping[str, Kind], asked: bool) -> list[str]:
     lists = [name for name, kind in kinds.items() if kind is Kind.LIST]
     bare = [name for name, kind in kinds.items() if kind is Kind.BARE_LIST]
     numeric = [name for name, kind in kinds.items() if kind in _NUMBERS]
-    named = [name for name in kinds if _EMBEDDING.fullmatch(name)]
+    named = [name for name in kinds if is_embedding_name(name)]
     if readable := [name for name in named if name in lists + bare]:
         return readable
     if asked and len(kinds) > 1:
         return lists
     # A number such as has_embedding is no vector, but "1,5" under `embedding` may be one.
     if named := [n for n in named if n not in numeric or n.isalpha()]:
+        if named[0] in numeric and any(n != named[0] and not _LABEL.fullmatch(n) for n in numeric):
+            raise ValueError(
+                f"Either {quoted(named[0])} alone or the columns {listed(numeric)} could be the "
+                "vectors. Name them with column, or drop the header if it is a title."
+            )
         return named
     if lists or not bare or not numeric:
         return lists or bare
@@ -97,6 +102,10 @@ def is_attribute(name: str, ids: str | None, request: Request) -> bool:
     if name == ids and (_MAIN_ID.fullmatch(name) or _ROW_NUMBER.fullmatch(name)):
         return False
     return any(fnmatchcase(name, pattern) for pattern in request.attributes) and name != ""
+
+
+def is_embedding_name(name: str) -> bool:
+    return _EMBEDDING.fullmatch(name) is not None
 
 
 def is_id_name(name: str) -> bool:

@@ -12,16 +12,26 @@ from dataclasses import dataclass
 
 from sid_index.checks import MAX_DIM, check_size
 from sid_index.cli.readers.cells import kind_of_cell, kind_of_column
-from sid_index.cli.readers.columns import Kind, check_unique, is_id_name
+from sid_index.cli.readers.columns import Kind, check_unique, is_embedding_name, is_id_name
 from sid_index.cli.readers.lines import Record, cells_of, records_of
 from sid_index.cli.readers.records import listed
+from sid_index.cli.readers.whole_numbers import (
+    LEAST_COUNT,
+    counts_up,
+    is_index,
+    is_integer,
+    may_be_ids,
+)
 
 SAMPLE_ROWS = 50
 _DELIMITERS = "\t;,| "
 _VALUES = (Kind.NUMBER, Kind.LIST, Kind.BARE_LIST)
-_INTEGER = re.compile(r"\s*[-+]?[0-9]{1,30}\s*")
+# The number in a name such as "Room 12" or "12 Oak Street", and in one such as "Python 3.11".
+_NAME_NUMBER = r"(?<=[^\d\s] ){0}$|^{0}(?=,? [^\W\d])"
+_WHOLE_IN_NAME, _ANY_IN_NAME = (re.compile(_NAME_NUMBER.format(n)) for n in (r"\d+", r"\d[\d.]*"))
+_PROSE = re.compile(r"[A-Z][a-z]+(?: [a-z]{2,})+")
+_PADDED_NUMBER = re.compile(r"[-+]?[\d.,]*\d[\t;,|]")  # as cutting "1; 2" at the space leaves it
 _SCORED_CELLS = 2_000  # of each row
-_LEAST_ROW_NUMBERS = 5  # fewer numbers could count up by chance
 
 Cells = Sequence[str]
 
@@ -51,13 +61,26 @@ def _score(head: Sequence[tuple[int, str]], delimiter: str) -> tuple[float, int,
         return 0, 0, 0
     records = _regular(records)
     last = records[-5:]  # enough, and past any title
-    cells = [
-        (cell, kind_of_cell(cell)) for row in _rows(last, delimiter) for cell in row[:_SCORED_CELLS]
-    ]
+    rows = _rows(last, delimiter)
+    cells = [(cell, kind_of_cell(cell)) for row in rows for cell in row[:_SCORED_CELLS]]
     kinds = _VALUES if last[0].width > 1 else (Kind.LIST,)  # uncut, 1,5 would pass for a number
-    share = _digits(c for c, kind in cells if kind in kinds) / (_digits(c for c, _ in cells) or 1)
-    bare = sum(kind is Kind.BARE_LIST for _, kind in cells)
-    return (share * _digits(r.text for r in records), len(records), -bare) if share else (0, 0, 0)
+    placed = _digits(cell for cell, kind in cells if kind in kinds)
+    if not placed or (
+        delimiter == " " and any(_PADDED_NUMBER.fullmatch(c) for c, k in cells if k is Kind.TEXT)
+    ):
+        return 0, 0, 0
+    # A cut inside a name must gain nothing by the number in it. But in "tea 0.5,1.5", with no
+    # header to say otherwise, the fraction is a value.
+    has_header = not _count_values(_rows(records[:1], delimiter)[0])
+    in_name = _ANY_IN_NAME if has_header or delimiter in "\t;|" else _WHOLE_IN_NAME
+    texts = [cell for cell, kind in cells if kind is Kind.TEXT]
+    placed += _digits(number for text in texts for number in in_name.findall(text))
+    share = placed / _digits(cell for cell, _ in cells)
+    has_title = has_header and _is_before_gap(records)
+    # Both suggest that the real delimiter was left uncut.
+    uncut = sum(kind is Kind.BARE_LIST for _, kind in cells)
+    uncut += 2 * sum(row[0].endswith(tuple("\t;,|")) for row in rows)
+    return share * _digits(r.text for r in records), len(records) - has_title, -uncut
 
 
 def _digits(texts: Iterable[str]) -> int:
@@ -96,11 +119,11 @@ def find_layout(records: list[Record], delimiter: str, has_header: bool | None) 
     kinds = {name: kind_of_column(cells) for name, cells in sample.items()}
     if header:  # an empty column under a number is a lost coordinate, which must be refused
         kinds |= {n: Kind.NUMBER for n in names if n.isdecimal() and kinds[n] is Kind.OTHER}
-    indexed = header is None and width > 1 and _is_index(sample["0"], set(kinds.values()))
-    numeric = {name: sample[name] for name in names if kinds[name] is Kind.NUMBER}
-    outer = names if header else list(numeric)[indexed:]
-    kinds |= {n: Kind.INTEGER for n in outer[:1] + outer[-1:] if _may_be_ids(n, numeric)}
-    return Layout(header, body[0].line, kinds, sample, "0" if indexed else None)
+    index = "0" if header is None and is_index(sample["0"], list(kinds.values())) else None
+    numeric = {n: sample[n] for n in names if kinds[n] is Kind.NUMBER and n != index}
+    outer = names if header else list(numeric)
+    kinds |= {n: Kind.INTEGER for n in outer[:1] + outer[-1:] if may_be_ids(n, numeric)}
+    return Layout(header, body[0].line, kinds, sample, index)
 
 
 def _rows(records: Sequence[Record], delimiter: str) -> list[Cells]:
@@ -116,8 +139,20 @@ def _regular(records: Sequence[Record]) -> list[Record]:
     return [record for record in records if record.width == width]
 
 
-def _is_fraction(cell: str) -> bool:
-    return kind_of_cell(cell) is Kind.NUMBER and not _INTEGER.fullmatch(cell)
+def _is_before_gap(records: Sequence[Record]) -> bool:
+    """Whether a blank line follows the first, as it often does a title."""
+    return len(records) > 1 and records[1].line > records[0].line + 1 + records[0].text.count("\n")
+
+
+def _is_title(records: Sequence[Record], words: Cells, width: int) -> bool:
+    if words[0] == "#":
+        return True
+    is_prose = len(words) != width or _PROSE.fullmatch(records[0].text) is not None
+    return is_prose and _is_before_gap(records) and not _names_ids(words)
+
+
+def _is_coordinate(cell: str) -> bool:
+    return kind_of_cell(cell) is Kind.NUMBER and not cell.isdecimal()
 
 
 def _count_values(cells: Cells) -> int:
@@ -133,21 +168,31 @@ def _after_titles(
         cells = _rows([record], delimiter)[0]
         filled = [cell for cell in cells if cell.strip()]
         below, values = _rows([records[at + 1]], delimiter)[0], _count_values(filled)
-        # Spaces cut a sentence into cells. R's short header stands above row names, not fractions.
-        is_sentence = delimiter == " " and not values and (len(cells) != width or cells[0] == "#")
-        is_outranked = is_sentence and (
-            _names_columns(below, width, valued) or _is_fraction(below[0])
+        # Spaces cut a sentence into cells, which may be as many as a header's.
+        is_words = delimiter == " " and not values
+        is_title = is_words and _is_title(records[at:], cells, width)
+        is_sentence = is_title or (is_words and len(cells) != width)
+        # R's short header stands above row names, not above another header or coordinates.
+        is_outranked = is_title or (
+            is_sentence and (_names_columns(below, width, valued) or _is_coordinate(below[0]))
         )
         is_named = len(filled) > 1 or not cells[0].strip()
         if is_named and not is_outranked and _names_columns(cells, width, valued):
             return records[at:]
-        is_lone_text = len(filled) == 1 < width and not values
+        is_lone_text = len(filled) == 1 and not values
+        is_lone_text &= width > 1 or _is_title_over_name(cells[0], below[0])
         if is_sentence or is_lone_text or is_comment(record, delimiter, width):
             start += start == at
         # One number after a word may be a title's year.
         elif _count_values(cells[:1]) or values > 1 or Kind.LIST in map(kind_of_cell, filled):
             break
     return records[start:]
+
+
+def _is_title_over_name(title: str, name: str) -> bool:
+    """Above a single column, two lines of text could also be a header and a damaged row."""
+    is_name = name.isidentifier() and kind_of_cell(name) is Kind.TEXT
+    return is_name and (" " in title or is_embedding_name(name))
 
 
 def _names_columns(cells: Cells, width: int, valued: list[int]) -> bool:
@@ -157,22 +202,31 @@ def _names_columns(cells: Cells, width: int, valued: list[int]) -> bool:
     cells = [""] * (width - len(cells)) + list(cells)
     above = [cells[at] for at in valued if at or cells[0].strip()]
     numbers = [cell for cell in above if kind_of_cell(cell) in _VALUES]
-    if not all(map(str.strip, above)) or (numbers and not _counts_up(numbers)):
+    if not all(map(str.strip, above)) or (numbers and not counts_up(numbers)):
         return False
-    return len(numbers) != 1 or len(above) == 1
+    return len(numbers) != 1 or len(above) == 1 or _names_ids(cells)
+
+
+def _names_ids(cells: Cells) -> bool:
+    return any(is_id_name(cell.strip("# ")) for cell in [cells[0], *filter(str.strip, cells)])
 
 
 def _is_header(records: list[Record], delimiter: str, width: int, valued: list[int]) -> bool:
     cells = _rows(records[:1], delimiter)[0]
-    numbers = _count_values(cells)
+    numbers = [cell for cell in cells if kind_of_cell(cell) in _VALUES]
     if len(records) == 1 or not valued or (not numbers and all(map(str.strip, cells))):
         return not numbers
     if not _names_columns(cells, width, valued):
         return False
-    if is_id_name(cells[0].strip("# ")) or not 0 < numbers < _LEAST_ROW_NUMBERS:
+    if not numbers or _names_ids(cells):
         return True
-    below = (_rows([record], delimiter)[0] for record in records[1:] if record.width == width)
-    if any(_INTEGER.fullmatch(row[at]) for row in below for at in valued):
+    rows = _rows([record for record in records[1:] if record.width == width], delimiter)
+    below = [row[at] for row in rows for at in valued]
+    if len(numbers) > 1 and counts_up(numbers + below):  # as in 1,2 over 3,4
+        return False
+    # Each is common in a header. Together they are as common in a vector, such as 1,2,3.
+    doubts = len(numbers) < LEAST_COUNT, numbers[0].strip() != "0", any(map(is_integer, below))
+    if sum(doubts) > 1:
         raise ValueError(
             f"Line {records[0].line} ({listed(cells)}) may be column numbers or a vector. "
             "Set header to true or false."
@@ -191,29 +245,3 @@ def _names(header: Record, delimiter: str, width: int) -> list[str]:
     names = [name or (f"(column {at})" if at else "") for at, name in enumerate(names)]
     check_unique(names)
     return names
-
-
-def _counts_up(cells: Cells) -> bool:
-    counted = [cell.strip() for cell in cells]
-    return any(counted == [str(n) for n in range(at, at + len(cells))] for at in (0, 1))
-
-
-def _are_distinct_integers(cells: Cells) -> bool:
-    return all(map(_INTEGER.fullmatch, cells)) and len(set(cells)) == len(cells)
-
-
-def _is_index(first: Cells, kinds: set[Kind]) -> bool:
-    if kinds & {Kind.LIST, Kind.BARE_LIST}:
-        return _are_distinct_integers(first)
-    return len(first) >= _LEAST_ROW_NUMBERS and _counts_up(first)
-
-
-def _may_be_ids(name: str, numeric: dict[str, Cells]) -> bool:
-    """Distinct whole numbers that are zero-padded, beside fractions, or far above the rest."""
-    column = numeric.get(name, ())
-    if len(column) < 3 or not _are_distinct_integers(column):
-        return False
-    rest = [cell for other, cells in numeric.items() if other != name for cell in cells]
-    if any(re.match(r"\s*0\d", cell) for cell in column) or not all(map(_INTEGER.fullmatch, rest)):
-        return True
-    return bool(rest) and max(map(int, column)) > 10 * max(abs(int(cell)) for cell in rest)
