@@ -29,6 +29,7 @@ _ROUNDING = 1 + 1e-5
 _CLASS_SKEW = 0.1  # some hard queries pass for easier ones, so the harder classes miss less
 _BAND_SKEW = 0.4  # a miss saves more work in a costly band
 _MOST_SKEW = 1.6
+_CAREFUL_MISSES = 0.8  # leaves room for the queries that pass before a shift is noticed
 _CAREFUL_POWER = 0.6  # hard queries' needs vary less with band and class than stored points' do
 
 
@@ -154,7 +155,7 @@ class Needs:
 
     def careful_effort(self, recall: float, trusting: Cell) -> Cell:
         """It holds for every kind of stand-in: among the usual bands, and among the far ones."""
-        cell = Cell(*map(np.copy, trusting))
+        cell, stricter = Cell(*map(np.copy, trusting)), 1 - _CAREFUL_MISSES * (1 - recall)
         shape, vouched = (
             np.maximum(trusting.ratios, 1) ** _CAREFUL_POWER,
             np.isfinite(trusting.work),
@@ -166,7 +167,7 @@ class Needs:
             if len(pool.members) >= FEWEST_IN_GROUP:
                 own = shape[self._bands[pool.members], self._classes[pool.members], None]
                 bound = self._bound_by_kind(pool, _CAREFUL_ERRORS)
-                if (fit := pool.fitted(recall, own, bound, budget, _CODE_SHARES[1:])) is None:
+                if (fit := pool.fitted(stricter, own, bound, budget, _CODE_SHARES[1:])) is None:
                     cell.work[served] = np.inf
                     continue
                 level, work = max(level, fit.level), pool.work((fit.needs <= fit.level).mean())
