@@ -4,7 +4,6 @@ import copy
 import json
 import logging
 import threading
-import time
 from dataclasses import replace
 
 import numpy as np
@@ -80,8 +79,8 @@ def test_without_adapting_nothing_is_checked_and_answers_repeat():
 
 def test_later_checks_keep_to_their_share_of_the_cpu(monkeypatch):
     """On a clock of our own, where a search takes 1 and a check 200."""
-    now, check, spent = [0.0], LiveCheck(1, adapt=True), []
-    monkeypatch.setattr(time, "thread_time", lambda: now[0])
+    now, spent = [0.0], []
+    check = LiveCheck(1, adapt=True, clock=lambda: now[0])
     monkeypatch.setattr(check, "_call_worker", lambda: None)
     queries = np.zeros((1000, 1), np.float32)
 

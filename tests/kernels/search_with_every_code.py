@@ -21,6 +21,6 @@ for bits, width in ((2, 64), (2, 128), (4, 64), (4, 192), (7, 128)):
     codes = coder.encode(vectors)
     entries = Entries.of(entry_tree(vectors, nodes, rng), codes)
     graph = Graph(vectors, coder, codes, given["links"], entries)
-    # Without a gate, the estimates alone choose the rows.
-    found[f"{bits} {width}"] = Walk(graph, 10, Effort((1.3,), 0)).run(given["queries"]).rows
+    # Without a rerank margin, the estimates alone choose the rows.
+    found[f"{bits} {width}"] = Walk(graph, 10, Effort.fixed(1.3)).run(given["queries"]).rows
 np.savez(sys.argv[2], **found)
