@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 
 import sid_index
 
-K, QUERIES, SHARES, REPEATS = 10, 1500, 5, 3
+K, QUERIES, LONE, SHARES, REPEATS = 10, 1500, 300, 5, 3
 MIXED = ("minilm", "glove100", "sift")
 DEGREES = [f"HNSW{degree},Flat" for degree in (8, 12, 16, 24, 32)]
 TYPES = ["IVF64,Flat"] * 2 + ["HNSW16,Flat"] * 3
@@ -67,21 +67,27 @@ def compare(base, queries, sources, rng):
     truth = faiss.knn(queries, base, K)[1]
     fifths = single.partitions[truth[:, 0]]
     indexes = {"one augmented index": single, **dict(contenders(base, single, sources, rng))}
-    seconds = dict.fromkeys(indexes, np.inf)
+    seconds, alone = dict.fromkeys(indexes, np.inf), dict.fromkeys(indexes, np.inf)
     with threadpool_limits(1):
         for _ in range(REPEATS):
             for name, index in indexes.items():
                 start = time.thread_time()
                 index.search(queries, K)
                 seconds[name] = min(seconds[name], time.thread_time() - start)
-    print(f"{'':26} recall  worst fifth  µs/query  speed  MB saved")
+                index.maintain()
+                start = time.thread_time()
+                for query in queries[:LONE]:
+                    index.search(query[None], K)
+                alone[name] = min(alone[name], time.thread_time() - start)
+    print(f"{'':26} recall  worst fifth  µs/query  speed  µs alone  MB saved")
     for name, index in indexes.items():
         found = recalls(index.search(queries, K)[1], truth)
         worst = min(found[fifths == each].mean() for each in range(SHARES))
         speed, size = seconds["one augmented index"] / seconds[name], len(pickle.dumps(index))
         print(
             f"{name:26} {found.mean():6.3f} {worst:12.3f} {1e6 * seconds[name] / QUERIES:9.1f} "
-            f"{speed:6.2f} {size / 1e6:9.1f}  {'' if index is single else index}",
+            f"{speed:6.2f} {1e6 * alone[name] / LONE:9.1f} "
+            f"{size / 1e6:9.1f}  {'' if index is single else index}",
             flush=True,
         )
     if sources is None:

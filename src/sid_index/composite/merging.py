@@ -1,27 +1,21 @@
 """A search in two rounds: each query's nearest part, then those that the route does not skip."""
 
-from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.calibration.levels import Levels
-from sid_index.composite.filtering import Filters, PartFilter
-from sid_index.composite.parts import Part, Parts, Places, rows_at
+from sid_index.composite.filtering import Filters
+from sid_index.composite.parts import Parts, Places
 from sid_index.composite.router import Router, remoteness
-from sid_index.core.planning import Plan
-from sid_index.core.searching import Searcher
-from sid_index.core.state import State
-from sid_index.filters.filtering import allowed_rows
-from sid_index.filters.planner import filtered
+from sid_index.composite.visiting import search_part, search_part_among
 from sid_index.search.scan import Found
 from sid_index.search.scope import Mask
 from sid_index.search.vectors import Floats
-from sid_index.search.walk import NO_ROWS, Walked
 
 _BATCH_VALUES = 1 << 23  # in the queries and the results of one pass
-_NO_LEVELS = Levels()
+_ALL = slice(None)
+_FARTHEST = np.finfo(np.float32).max
 
 
 class Route(NamedTuple):
@@ -36,15 +30,15 @@ class Route(NamedTuple):
 
     @property
     def is_exact(self) -> bool:
-        return self[:3] == Route()[:3]
+        return self.first == self.later == 1 and self.limit == np.inf
 
+    @np.errstate(invalid="ignore", over="ignore")
     def is_unusual(self, radii: Floats, to_centre: Floats) -> Mask:
         """Whether r_k is larger than for stored rows, or larger beside the distance to a centre.
 
         So it is for a query on a new topic, or in a region whose rows were removed.
         """
-        with np.errstate(invalid="ignore", over="ignore"):
-            return (radii > self.most_radius) | (radii > self.most_ratio * to_centre)
+        return (radii > self.most_radius) | (radii > self.most_ratio * to_centre)
 
 
 class Merged(NamedTuple):
@@ -69,12 +63,13 @@ def search(
     own: Places | None = None,
 ) -> Merged:
     """Queries that are stored rows find neither their `own` (m, parts) nor its copies."""
+    if len(queries) == 1:
+        return _Rounds(parts, queries, own, k, route).run(router)
     merged = Merged.empty(len(queries), k)
     for batch in _batches(queries, k):
-        found = Merged._make(each[batch] for each in merged)
-        _Rounds(parts, queries[batch], None if own is None else own[batch], found).run(
-            router, route
-        )
+        rounds = _Rounds(parts, queries[batch], None if own is None else own[batch], k, route)
+        for whole, piece in zip(merged, rounds.run(router), strict=True):
+            whole[batch] = piece
     return merged
 
 
@@ -94,44 +89,33 @@ def search_among(
             part: (queries[batch], k, recall, only, None if own is None else own[batch, part])
             for part, only in filters.items()
         }
-        for found in parts.ask(_search_part_among, calls).values():
+        for found in parts.ask(search_part_among, calls).values():
             merge_into(merged[:2], np.arange(*batch.indices(len(queries))), found)
     return merged
 
 
 def merge_into(best: Found, rows: NDArray[Any], more: Found) -> None:
     """Offer more labels and costs, both sorted by cost, to some rows of the best so far."""
-    k = best[1].shape[1]
     helps = more[1][:, 0] < best[1][rows, -1]
-    if not helps.any():
-        return
-    rows = rows[helps]
-    labels = np.hstack([best[0][rows], more[0][helps]])
-    costs = np.hstack([best[1][rows], more[1][helps]])
-    order = np.argsort(costs, axis=1, kind="stable")[:, :k]
-    order += np.arange(0, costs.size, costs.shape[1])[:, None]
-    best[0][rows], best[1][rows] = labels.take(order), costs.take(order)
+    if helps.any():
+        rows = rows[helps]
+        offers = (best[0][rows], best[1][rows]), (more[0][helps], more[1][helps])
+        best[0][rows], best[1][rows] = _best_of(*offers)
 
 
-def run_in(part: Part, plan: Plan, queries: Floats, own: Places, ceilings: Floats) -> Walked:
-    """Rows beyond the `ceilings`, which are the k-th costs so far, may be left out."""
-    queries, offsets = part.projected(queries)
-    own_rows = rows_at(plan.state, own) if (own >= 0).any() else NO_ROWS
-    ceilings = ceilings - offsets
-    if plan.state.settings.metric == "l2":
-        np.maximum(ceilings, 0, out=ceilings)
-    walked = plan.run(queries, own_rows, ceilings)
-    np.add(walked.costs, offsets[:, None], out=walked.costs)
-    return walked
-
-
-def _labels_of(state: State, rows: NDArray[Any]) -> NDArray[np.int64]:
-    return np.where(rows < 0, -1, state.labels.take(rows)) if len(state.labels) else rows
+def _best_of(*offers: Found) -> Found:
+    """Of several answers to the same queries. Ties go to the earlier one."""
+    all_labels, all_costs = zip(*offers, strict=True)
+    labels, costs = np.concatenate(all_labels, axis=1), np.concatenate(all_costs, axis=1)
+    order = costs.argsort(axis=1, kind="stable")[:, : all_costs[0].shape[1]]
+    if len(costs) > 1:
+        order += np.arange(0, costs.size, costs.shape[1])[:, None]
+    return labels.take(order), costs.take(order)
 
 
 def as_faiss_results(found: Merged, metric: str) -> tuple[Floats, NDArray[np.int64]]:
     """Distances and ids: squared L2 rising, or inner products falling."""
-    costs = np.minimum(found.costs, np.finfo(np.float32).max)
+    costs = np.minimum(found.costs, _FARTHEST)
     return costs if metric == "l2" else -costs, found.labels
 
 
@@ -141,76 +125,68 @@ def _batches(queries: Floats, k: int) -> list[slice]:
     return [slice(start, start + size) for start in range(0, count, size)]
 
 
-@dataclass(frozen=True)
-class _Rounds:
+class _Rounds(NamedTuple):
     parts: Parts
     queries: Floats
     own: Places | None
-    found: Merged  # to be filled
+    k: int
+    route: Route
 
-    def run(self, router: Router | None, route: Route) -> None:
-        found = self.found
+    def run(self, router: Router | None) -> Merged:
+        queries, route = self.queries, self.route
         if router is None:
-            self._merge(np.ones((len(self.queries), len(self.parts)), np.bool_), route)
-            found.unusual[:] = route.is_unusual(found.costs[:, -1], found.to_centre)
-            return
-        distances = router.from_queries(self.queries)
-        nearest = distances.argmin(axis=1)[:, None] == np.arange(len(self.parts))
-        found.to_centre[:] = distances[nearest]
+            found = self._everywhere()
+            return found._replace(unusual=route.is_unusual(found.costs[:, -1], found.to_centre))
+        distances = router.from_queries(queries)
+        to_centre = np.minimum.reduce(distances, axis=1)
         if route.is_exact:
-            self._merge(np.ones_like(nearest), route)
-            return
-        for rows, best in self._visit(nearest, route.first, route.trusted):
-            found.labels[rows], found.costs[rows] = best
-        radii = router.radii(self.queries, found.costs[:, -1])
-        found.unusual[:] = route.is_unusual(radii, found.to_centre)
-        limits = np.where(found.unusual, router.widest_limit, route.limit)
-        self._merge((remoteness(distances, radii) <= limits[:, None]) & ~nearest, route)
+            return self._everywhere()._replace(to_centre=to_centre)
+        nearest = router.nearest(distances)
+        best = self._visit(nearest, route.first, None)
+        radii = router.radii(queries, best[1][:, -1])
+        unusual = route.is_unusual(radii, to_centre)
+        limits = np.where(unusual, router.widest_limit, route.limit)
+        wanted = remoteness(distances, radii) <= limits[:, None]  # always true of the nearest
+        best = self._visit(wanted & ~nearest, route.later, best)
+        return Merged(*best, np.add.reduce(wanted, axis=1), unusual, to_centre)
 
-    def _merge(self, wanted: Mask, route: Route) -> None:
-        for rows, best in self._visit(wanted, route.later, route.trusted):
-            merge_into(self.found[:2], rows, best)
+    def _everywhere(self) -> Merged:
+        found = Merged.empty(len(self.queries), self.k)
+        wanted = np.ones((len(self.queries), len(self.parts)), np.bool_)
+        best = self._visit(wanted, self.route.later, found[:2])
+        return Merged(*best, wanted.sum(axis=1), found.unusual, found.to_centre)
 
-    def _visit(self, wanted: Mask, recall: float, trusted: bool) -> list[tuple[Any, Found]]:
-        own, costs = self.own, self.found.costs
-        self.found.visits[:] += wanted.sum(axis=1)
-        visited = np.flatnonzero(wanted.any(axis=0)).tolist()
-        asked = {part: np.flatnonzero(wanted[:, part]) for part in visited}
+    def _visit(self, wanted: Mask, recall: float, best: Found | None) -> Found:
+        """The `best` so far, with the wanted parts merged in. If None, one part a query."""
+        parts, queries, own, k, route = self
+        asked, sent = (k, recall, route.trusted), _by_part(wanted)
         calls = {
             part: (
-                (costs.shape[1], recall, trusted),
-                self.queries[rows],
-                NO_ROWS if own is None else own[rows, part],
-                costs[rows, -1],
+                asked,
+                queries[rows],
+                None if own is None else own[rows, part],
+                None if best is None else best[1][rows, -1],
             )
-            for part, rows in asked.items()
+            for part, rows in sent.items()
         }
-        return [(asked[part], best) for part, best in self.parts.ask(_search_part, calls).items()]
+        answers = parts.ask(search_part, calls)
+        if len(queries) == 1:  # all answers are to the same query
+            if best is None:
+                ((labels, costs),) = answers.values()
+                return labels.copy(), costs.copy()  # a remote part's arrays are read-only
+            return _best_of(best, *answers.values()) if answers else best
+        merged = best or Merged.empty(len(queries), k)[:2]
+        for part, found in answers.items():
+            if best is None:
+                merged[0][sent[part]], merged[1][sent[part]] = found
+            else:
+                merge_into(merged, sent[part], found)
+        return merged
 
 
-def _search_part(
-    part: Part, effort: tuple[int, float, bool], queries: Floats, *asked: Any
-) -> Found:
-    (k, recall, trusted), state = effort, part.engine.state
-    walked = run_in(part, Plan(state, k, (recall, recall), trusted=trusted), queries, *asked)
-    found = _labels_of(state, walked.rows), walked.costs
-    if state.epoch.next is None:
-        return found
-    return part.engine.completed(state, queries, k, None, found)
-
-
-def _search_part_among(
-    part: Part, queries: Floats, k: int, recall: float, only: PartFilter, own: Places | None
-) -> Found:
-    state = part.engine.state
-    selection = only.selection(state)
-    if own is not None:
-        plan = Plan(state, k, (recall, recall), allowed_rows(state, selection))
-        walked = run_in(part, plan, queries, own, np.full(len(queries), np.inf, np.float32))
-        return _labels_of(state, walked.rows), walked.costs
-    queries, offsets = part.projected(queries)
-    # The live check judges the merged result, so the part does without its own.
-    unchecked = Searcher(replace(state.settings, adapt=False), _NO_LEVELS)
-    found = filtered(unchecked, state, queries, k, recall, selection)
-    labels, costs = part.engine.completed(state, queries, k, selection, found)
-    return labels, costs + offsets[:, None]
+def _by_part(wanted: Mask) -> dict[int, Any]:
+    """An index of the queries that each part is sent, if there are any."""
+    if len(wanted) == 1:
+        return {part: _ALL for part, is_wanted in enumerate(wanted.tolist()[0]) if is_wanted}
+    visited = np.flatnonzero(wanted.any(axis=0)).tolist()
+    return {part: np.flatnonzero(wanted[:, part]) for part in visited}

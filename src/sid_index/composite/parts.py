@@ -28,8 +28,8 @@ class Part(Protocol):
     @property
     def engine(self) -> GraphEngine: ...
 
-    def projected(self, queries: Floats) -> tuple[Floats, Floats]:
-        """Queries in the coordinates of the stored rows, and what their costs then lack."""
+    def projected(self, queries: Floats) -> tuple[Floats, Floats | None]:
+        """Queries in the coordinates of the stored rows, and what their squared L2 then lacks."""
 
     def unprojected(self, rows: Floats) -> Floats:
         """Stored rows in the coordinates that all parts share."""
@@ -61,11 +61,11 @@ class LocalPart:
     embedding: Embedding | None
     number: int
 
-    def projected(self, queries: Floats) -> tuple[Floats, Floats]:
-        offsets = np.zeros(len(queries), np.float32)
+    def projected(self, queries: Floats) -> tuple[Floats, Floats | None]:
+        offsets = None
         if self.embedding is not None:
             queries, outside = self.embedding.project(queries)
-            offsets = outside if self.engine.settings.metric == "l2" else offsets
+            offsets = outside if self.engine.settings.metric == "l2" else None
         return self.codec.to_queries(queries), offsets
 
     def unprojected(self, rows: Floats) -> Floats:

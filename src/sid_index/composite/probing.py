@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from sid_index.calibration.audit import recalls_of
 from sid_index.calibration.costs import scan_cost, walk_cost
 from sid_index.composite.filtering import Filters, PartFilter
-from sid_index.composite.merging import run_in
 from sid_index.composite.parts import Part, Parts, Places, places_of
+from sid_index.composite.visiting import run_in
 from sid_index.core.planning import EXACT, Plan
 from sid_index.core.state import State
 from sid_index.filters.filtering import allowed_rows
@@ -113,15 +113,12 @@ def _exact(part: Part, queries: Floats, k: int, stored: int, only: PartFilter | 
     state, count = part.engine.state, len(queries)
     allowed = None if only is None else allowed_rows(state, only.selection(state))
     plan, own = Plan(state, k, EXACT, allowed), np.full(count, -1)
-    unbounded = np.full(count, np.inf, np.float32)
-    rows, costs, _, _ = run_in(part, plan, queries, own, unbounded)
+    rows, costs, _, _ = run_in(part, plan, queries, own)
     if stored and state.live_count:
         is_nearest = state.settings.metric != "ip" and allowed is None
         own[:stored] = _own_places(part, state, queries[:stored], rows if is_nearest else None)
         if (again := own >= 0).any():
-            rows[again], costs[again], _, _ = run_in(
-                part, plan, queries[again], own[again], unbounded[again]
-            )
+            rows[again], costs[again], _, _ = run_in(part, plan, queries[again], own[again])
     hardness, real = np.zeros(count, np.float32), rows[:, 0] >= 0
     hardness[real] = part.hardness(state, places_of(state, rows[real, 0]))
     return costs, own, hardness

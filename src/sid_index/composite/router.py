@@ -17,6 +17,7 @@ from sid_index.search.vectors import Floats
 NO_NEIGHBOUR_BEYOND = 2.0  # by the triangle inequality, in a region whose remoteness is greater
 _CENTRES_PER_PART = 16
 _CACHED_VALUES = 1 << 17
+_ZERO = np.zeros((), np.float32)  # NumPy takes longer over a Python number
 
 
 def as_points(rows: Floats, radius: float | None) -> Floats:
@@ -24,14 +25,14 @@ def as_points(rows: Floats, radius: float | None) -> Floats:
     return rows if radius is None else lifted(rows, radius)
 
 
+@np.errstate(divide="ignore", invalid="ignore")
 def remoteness(distances: Floats, radii: Floats) -> Floats:
     """How much farther each part (m, parts) is than the nearest, in units of each query's r_k.
 
     This is the expansion test: a part is skipped if this ratio passes a calibrated limit.
     """
-    with np.errstate(divide="ignore", invalid="ignore"):
-        ratios = (distances - distances.min(axis=1, keepdims=True)) / radii[:, None]
-    return np.nan_to_num(ratios, nan=0, posinf=np.inf)
+    ratios = (distances - np.minimum.reduce(distances, axis=1, keepdims=True)) / radii[:, None]
+    return np.fmax(ratios, _ZERO)  # for 0 / 0 and inf / inf
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +73,10 @@ class Router:
             return self._distances(queries)
         return self._distances(on_equator(queries, self.radius))
 
+    def nearest(self, distances: Floats) -> NDArray[np.bool_]:
+        """Marks one part (m, parts) for each query."""
+        return self._marks.take(distances.argmin(axis=1), axis=0)
+
     def radii(self, queries: Floats, costs: Floats) -> Floats:
         """One cost for each query, as a distance like those of `from_queries`."""
         if self.radius is None:
@@ -83,26 +88,41 @@ class Router:
 
     @cached_property
     def _terms(self) -> tuple[Floats, Floats, Floats]:
-        origin = self.centres.mean(axis=0)  # keeps the precision of data that lies far from zero
+        origin = self.centres.mean(axis=0)[None]  # keeps the precision of data far from zero
         offsets = self.centres - origin
         return origin, -2 * offsets, np.vecdot(offsets, offsets)[:, None]
 
+    @cached_property
+    def _marks(self) -> NDArray[np.bool_]:
+        return np.eye(len(self.starts) - 1, dtype=np.bool_)
+
+    @cached_property
+    def _firsts(self) -> NDArray[np.int64] | None:
+        """For `reduceat`, which cannot take a part without centres."""
+        return self.starts[:-1] if np.diff(self.starts).all() else None
+
     def _distances(self, points: Floats) -> Floats:
-        origin, weights, squares = self._terms
-        nearest = np.empty((len(self.starts) - 1, len(points)), np.float32)
-        owned = [slice(*ends) for ends in pairwise(self.starts.tolist())]
-
-        def work(start: int, stop: int) -> None:
-            offsets = points[start:stop] - origin
-            to_cells = weights @ offsets.T
-            to_cells += squares
-            for part, cells in enumerate(owned):
-                to_cells[cells].min(axis=0, initial=np.inf, out=nearest[part, start:stop])
-            nearest[:, start:stop] += np.vecdot(offsets, offsets)
-
         if len(points) == 1:  # limiting BLAS would take longer than the work
-            work(0, 1)
+            squares = self._squares(points)
         else:
+            squares = np.empty((len(self.starts) - 1, len(points)), np.float32)
+
+            def work(start: int, stop: int) -> None:
+                squares[:, start:stop] = self._squares(points[start:stop])
+
             with serial_blas():
-                for_chunks(work, len(points), max(2 * _CACHED_VALUES // len(weights), 128))
-        return np.sqrt(np.maximum(nearest, 0)).T
+                for_chunks(work, len(points), max(2 * _CACHED_VALUES // len(self.centres), 128))
+        return np.sqrt(np.maximum(squares, _ZERO)).T
+
+    def _squares(self, points: Floats) -> Floats:
+        """Squared distances (parts, m)."""
+        origin, weights, squares = self._terms
+        offsets = points - origin
+        to_cells = weights.dot(offsets.T)
+        to_cells += squares
+        if len(points) == 1 and self._firsts is not None:  # it is slow on many columns
+            nearest = np.minimum.reduceat(to_cells, self._firsts)
+        else:
+            owned = (to_cells[start:stop] for start, stop in pairwise(self.starts.tolist()))
+            nearest = np.array([cells.min(axis=0, initial=np.inf) for cells in owned])
+        return nearest + np.vecdot(offsets, offsets)

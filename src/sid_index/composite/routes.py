@@ -61,6 +61,10 @@ class Routes:
             route = self._known[k, recall, trusted] = self._looked_up(k, recall, trusted)
         return route
 
+    def pair(self, k: int, recalls: tuple[float, float], trusted: bool) -> tuple[Route, Route]:
+        """For usual queries, and for unusual ones, which are never trusted."""
+        return self.route(k, recalls[0], trusted), self.route(k, recalls[1], False)
+
     def _looked_up(self, k: int, recall: float, trusted: bool) -> Route:
         above, column = bisect_left(self.ks, k), bisect_left(self.recalls, recall - 1e-9)
         if above == len(self.ks) or column == len(self.recalls):
@@ -136,7 +140,7 @@ class _Visits:
             usual = _upper(truth.merged(k)[:stored, -1], share), _MOST
             return cls(np.zeros((count, parts), bool), np.zeros((count, parts), np.float32), usual)
         distances = router.from_queries(truth.queries)
-        nearest = distances.argmin(axis=1)[:, None] == np.arange(parts)
+        nearest = router.nearest(distances)
         radii = router.radii(truth.queries, truth.costs[:, :, k - 1][nearest])
         with np.errstate(divide="ignore", invalid="ignore"):
             ratios = radii / distances[nearest]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,11 +14,11 @@ from sid_index.calibration.audit import Audit, recalls_of
 from sid_index.calibration.learner import Learner
 from sid_index.calibration.levels import STEPS, Levels, Request, recall_at
 from sid_index.calibration.shares import assign
-from sid_index.calibration.traffic import HIGHEST_RECALL, TYPICAL_KS
+from sid_index.calibration.traffic import HIGHEST_RECALL, LOOK_EVERY, TYPICAL_KS, TrafficWatch
 from sid_index.calibration.tuning import KS
 from sid_index.composite import merging, routes
 from sid_index.composite.filtering import Filters
-from sid_index.composite.merging import Merged
+from sid_index.composite.merging import Merged, Route
 from sid_index.composite.parts import Part, Parts, Places
 from sid_index.composite.probing import Truth, live_count, stored_sample
 from sid_index.composite.router import Router
@@ -28,6 +28,7 @@ from sid_index.search.scope import Mask
 from sid_index.search.vectors import Floats
 
 _AUDITED = 1000  # stored points that stand in for queries
+_MOST_PLANS = 256
 _SUMMED = ("rows", "pending", "refits", "recalibrations", "failures", "bytes")
 _LEAST, _MOST = 2.0**-32, 2.0**32  # of a signal, so that one odd query cannot swamp a mean
 
@@ -54,6 +55,16 @@ class _Exact:
         return truth.merged(k), assign(truth.hardness, self.cuts)
 
 
+class _Plan(NamedTuple):
+    """The routes of a request without a filter. It holds while the levels and the table do."""
+
+    levels: Levels
+    table: Routes
+    usual: Route
+    careful: Route
+    watched: bool  # whether trust could change the search
+
+
 class CompositeSearcher(Learner):
     """Any number of threads may search. Without a router, every query visits every part."""
 
@@ -64,6 +75,8 @@ class CompositeSearcher(Learner):
         self._parts, self._router, self._settings = parts, router, settings
         self._routes, self._exact = calibration.routes, _Exact(parts, calibration.cuts)
         self._visits = 0
+        self._plans: dict[tuple[int, float | None], _Plan] = {}
+        self._unseen: list[tuple[float, float]] = []  # by the watch: see `_note`
         self.version = 0  # odd during a change
         self._submitting = threading.Lock()
 
@@ -74,19 +87,18 @@ class CompositeSearcher(Learner):
     def search(
         self, queries: Floats, k: int, recall: float | None, filters: Filters | None = None
     ) -> Merged:
-        check, request = self.check, self._request(k, recall, filters)
-        started, version = check.clock(), self.version
-        may_trust = filters is None and not self._routes.route(k, request.recall, True).is_exact
-        if may_trust and self.watch is not None:
-            found = self.watch.answer(
-                queries, partial(self._with_signals, queries, request), partial(self._compare, k)
-            )
+        check, version = self.check, self.version
+        stream = check.plain if filters is None else check.filtered
+        is_due = stream.seen + len(queries) >= stream.due
+        started = check.clock() if is_due else 0
+        if filters is None:
+            found = self._watched(queries, k, recall)
         else:
             found = self.unchecked(queries, k, recall, filters)
-        stream = check.plain if filters is None else check.filtered
         stream.seen += len(queries)
-        self._visits += int(found.visits.sum())
-        if stream.seen >= stream.due:
+        self._visits += sum(found.visits.tolist())
+        if is_due:
+            request = self._request(k, recall, filters)
             exact = self._exact if filters is None else replace(self._exact, filters=filters)
             with self._submitting:
                 if self.version == version and version % 2 == 0:
@@ -98,10 +110,10 @@ class CompositeSearcher(Learner):
         self, queries: Floats, k: int, recall: float | None, filters: Filters | None = None
     ) -> Merged:
         """At the learnt effort, but neither counted nor checked."""
-        levels = self.check.levels
-        recalls = levels.recalls(self._request(k, recall, filters))
         if filters is None:
-            return self._routed(queries, k, recalls, levels.trusts)
+            plan = self._plan(k, recall)
+            return self._along(plan.usual, plan.careful, queries, k)
+        recalls = self.check.levels.recalls(self._request(k, recall, filters))
         return merging.search_among(self._parts, filters, queries, k, max(recalls))
 
     @contextmanager
@@ -169,6 +181,41 @@ class CompositeSearcher(Learner):
     def _request(self, k: int, recall: float | None, filters: Filters | None) -> Request:
         return Request(k, recall or self._settings.recall, filters is not None)
 
+    def _plan(self, k: int, recall: float | None) -> _Plan:
+        levels, table, plan = self.check.levels, self._routes, self._plans.get((k, recall))
+        if plan is None or plan.levels is not levels or plan.table is not table:
+            request = self._request(k, recall, None)
+            pair = table.pair(k, levels.recalls(request), levels.trusts)
+            watched = not table.route(k, request.recall, True).is_exact
+            if len(self._plans) > _MOST_PLANS:
+                self._plans.clear()
+            plan = self._plans[k, recall] = _Plan(levels, table, *pair, watched)
+        return plan
+
+    def _watched(self, queries: Floats, k: int, recall: float | None) -> Merged:
+        plan, watch = self._plan(k, recall), self.watch
+        if watch is None or not plan.watched:
+            return self._along(plan.usual, plan.careful, queries, k)
+        if len(queries) == 1 and plan.levels.traffic is not None:
+            found = self._along(plan.usual, plan.careful, queries, k)
+            self._note(watch, found)
+            return found
+
+        def search() -> tuple[Merged, Floats]:
+            found = self.unchecked(queries, k, recall)
+            return found, _signals(found.costs[:, 0], found.to_centre)
+
+        return watch.answer(queries, search, partial(self._compare, k))
+
+    def _note(self, watch: TrafficWatch, found: Merged) -> None:
+        """Lone queries are shown to the watch together, which costs as much as showing one."""
+        unseen = self._unseen
+        unseen.append((found.costs.item(0), found.to_centre.item(0)))
+        if len(unseen) >= LOOK_EVERY:
+            self._unseen = []
+            signals = _signals(*np.array(unseen.copy(), np.float32).T)
+            watch.follow(signals.sum(axis=0).tolist(), len(signals))
+
     def _routed(
         self,
         queries: Floats,
@@ -177,19 +224,20 @@ class CompositeSearcher(Learner):
         trusted: bool,
         own: Places | None = None,
     ) -> Merged:
+        return self._along(*self._routes.pair(k, recalls, trusted), queries, k, own)
+
+    def _along(
+        self, usual: Route, careful: Route, queries: Floats, k: int, own: Places | None = None
+    ) -> Merged:
         """A query that proves unusual is searched again if its route, the careful one, differs."""
-        table, search = self._routes, partial(merging.search, self._parts, self._router)
-        usual, careful = table.route(k, recalls[0], trusted), table.route(k, recalls[1], False)
-        found = search(queries, k, usual, own)
-        if careful != usual and (again := found.unusual).any():
-            more = search(queries[again], k, careful, None if own is None else own[again])
+        parts, router = self._parts, self._router
+        found = merging.search(parts, router, queries, k, usual, own)
+        if careful != usual and np.count_nonzero(again := found.unusual):
+            own = None if own is None else own[again]
+            more = merging.search(parts, router, queries[again], k, careful, own)
             found.labels[again], found.costs[again] = more.labels, more.costs
             found.visits[again] = np.maximum(found.visits[again], more.visits)
         return found
-
-    def _with_signals(self, queries: Floats, request: Request) -> tuple[Merged, Floats]:
-        found = self.unchecked(queries, request.k, request.recall)
-        return found, _signals(found)
 
     def _compare(self, k: int, queries: Floats) -> tuple[NDArray[Any], Floats]:
         """See `traffic.Comparison`. Later searches may have another k, so usual ones are added."""
@@ -198,7 +246,8 @@ class CompositeSearcher(Learner):
         best = self._routed(queries, max(ks), (recall_at(recall, 2 * STEPS),) * 2, False)
         found = {each: self._routed(queries, each, (recall, recall), True) for each in set(ks)}
         misses = [1 - recalls_of(found[each].costs, best.costs) for each in ks]
-        return np.stack(misses, axis=1) / (1 - recall), _signals(found[ks[1]])
+        signals = _signals(found[ks[1]].costs[:, 0], found[ks[1]].to_centre)
+        return np.stack(misses, axis=1) / (1 - recall), signals
 
     def _tuned_on_routes(self) -> Levels | None:
         """The levels that the sample needs on the present routes, if there are both."""
@@ -215,10 +264,9 @@ class CompositeSearcher(Learner):
         return self.tuned(compare, trial, self._settings.recall, partitions, most_k)
 
 
-def _signals(found: Merged) -> Floats:
+def _signals(best: Floats, to_centre: Floats) -> Floats:
     """What a query is like, whatever its route: its best cost, and its distance to a centre."""
-    best, to_centre = np.abs(found.costs[:, 0]), found.to_centre
-    best, to_centre = (np.log2(each.clip(_LEAST, _MOST)) for each in (best, to_centre))
+    best, to_centre = (np.log2(each.clip(_LEAST, _MOST)) for each in (np.abs(best), to_centre))
     return np.stack([best, to_centre, best - 2 * to_centre], axis=1)
 
 

@@ -90,8 +90,8 @@ class Store:
             distinct = self._distinct = Distinct.of(state)
         return distinct
 
-    def projected(self, queries: Floats) -> tuple[Floats, Floats]:
-        return queries, np.zeros(len(queries), np.float32)
+    def projected(self, queries: Floats) -> tuple[Floats, None]:
+        return queries, None
 
     def unprojected(self, rows: Floats) -> Floats:
         return rows
