@@ -44,6 +44,7 @@ def recalls(ids, costs):
 
 
 def assert_walks_at_target(index, queries, rows, k=10, metric="l2"):
+    index.maintain()  # a refit that ended later would start a new probation
     assert recalls(index.search(queries, k)[1], true_costs(queries, rows, metric)).mean() > 0.945
     assert (index.explain(queries, k).reason == "expansion test").mean() > 0.9
 

@@ -14,7 +14,7 @@ from sid_index.api.neighbourhood import find_neighbourhood
 from sid_index.api.points import as_points, as_seed
 from sid_index.calibration.shares import assign, equal_cuts
 from sid_index.checks import as_count
-from sid_index.core.fitting import NEIGHBOURS
+from sid_index.core.measuring import NEIGHBOURS
 from sid_index.dimension.estimation import measure
 from sid_index.dimension.neighbourhood import Neighbourhood
 from sid_index.dimension.point_set import PointSet

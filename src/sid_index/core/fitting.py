@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sid_index.calibration.costs import scan_cost
 from sid_index.calibration.shares import assign, equal_cuts
 from sid_index.calibration.tabulation import calibrate
-from sid_index.core.measuring import NEIGHBOURS, WORTH_GROUPING, measure, measure_rows, radii_of  # noqa: F401
+from sid_index.core.measuring import WORTH_GROUPING, measure, radii_of
 from sid_index.core.state import PERCENTILES, Settings, State
 from sid_index.graph import building
 from sid_index.graph.linking import Links, link_back

@@ -5,8 +5,9 @@ from typing import NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.core.fitting import EVEN_NORMS, NEIGHBOURS, traits_of
+from sid_index.core.fitting import EVEN_NORMS, traits_of
 from sid_index.core.ledger import Rows
+from sid_index.core.measuring import NEIGHBOURS
 from sid_index.core.nearest import AROUND, BY_PRODUCT, NEAREST, Neighbours, nearest_nodes, scanned
 from sid_index.core.state import REMOVED, State
 from sid_index.dimension.estimation import run_estimator

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.calibration.sampling import without_own
-from sid_index.core.fitting import NEIGHBOURS
+from sid_index.core.measuring import NEIGHBOURS
 from sid_index.core.state import State
 from sid_index.graph.linking import Links
 from sid_index.search.effort import Effort

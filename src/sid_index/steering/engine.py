@@ -61,7 +61,7 @@ class HostEngine(Keeper):
     ) -> Explanation:
         state = self._settled()
         passing = Passing(state, only)
-        trusted = self.searcher.would_trust(state, queries)
+        trusted = self.searcher.trusts(state, queries)
         found = self.searcher.answer(state, queries, passing.within(k), recall, passing, trusted)
         return explained(state, queries, found)
 
@@ -173,7 +173,7 @@ class HostEngine(Keeper):
         return cls(state, record.levels)
 
     def _on_refit(self) -> None:
-        self.searcher.refitted()
+        self.searcher.carry_over(None)
 
     def _change(self, change: Change) -> None:
         with self.lock:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.core.fitting import measure_rows
+from sid_index.core.measuring import measure_rows
 from sid_index.progress import stage
 from sid_index.search.kmeans import kmeans, nearest_centroid
 from sid_index.search.near_duplicates import copy_groups

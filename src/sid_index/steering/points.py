@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 from numpy.typing import NDArray
 
+from sid_index.calibration.traffic import FEWEST_TO_JUDGE
 from sid_index.core.explanation import Explanation
 from sid_index.core.growth import dimension_of
 from sid_index.hosts.contents import Labels
@@ -30,6 +31,7 @@ class SteeredPoints:
 
     def __init__(self, searcher: Searcher, state: SteeredState) -> None:
         self._searcher, self._state, self._rows = searcher, state, state.live_rows()
+        self._trusted: bool | None = None  # judged once, so that later searches can be timed
 
     @property
     def labels(self) -> Labels:
@@ -57,7 +59,9 @@ class SteeredPoints:
     def search(self, queries: Floats, k: int, recall: float, own: Places | None = None) -> Found:
         asked = queries, k, recall, Passing(self._state, None)
         if own is None:
-            rows, costs = self._searcher.answer(self._state, *asked)[:2]
+            if self._trusted is None and len(queries) >= FEWEST_TO_JUDGE:
+                self._trusted = self._searcher.trusts(self._state, queries)
+            rows, costs = self._searcher.answer(self._state, *asked, self._trusted)[:2]
         else:
             rows, costs = self._searcher.answer_stored(self._state, self._rows[own], *asked)
         return self._places[rows], costs

@@ -1,7 +1,6 @@
 """Searches on a state of the host engine, under the live check; their audits and their counts."""
 
 import time
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,11 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.calibration.audit import Audit, recalls_of
-from sid_index.calibration.levels import Levels, Request, Traffic
-from sid_index.calibration.live import LiveCheck
+from sid_index.calibration.learner import Learner
+from sid_index.calibration.levels import Levels, Request
 from sid_index.calibration.sampling import without_own
-from sid_index.calibration.traffic import FEWEST_TO_JUDGE, LOOK_EVERY, TrafficWatch, traffic_of
-from sid_index.calibration.tuning import DEEPEST_CUT, KS, MOST_QUERIES, tuned_levels
+from sid_index.calibration.traffic import (
+    HIGHEST_RECALL,
+    LOOK_EVERY,
+    TYPICAL_KS,
+)
+from sid_index.calibration.tuning import KS
 from sid_index.checks import check_finite
 from sid_index.core.state import Settings
 from sid_index.filters.filtering import Selection
@@ -29,18 +32,16 @@ Recalls = tuple[float, float]  # to ask the table for: for usual queries, and fo
 
 _MOST_PLANS = 256
 _CARE = 2.5  # divides the allowed misses, until the traffic is trusted
-_COMPARED_K, _MOST_COMPARED = 10, 1024
 _FARTHEST = 100  # of a signal, which is infinite if nothing was found
 _AUDITED = 1000  # stored points that stand in for queries
 
 
-class Searcher:
+class Searcher(Learner):
     """One for each index. It outlives the states, and holds what the queries have taught."""
 
     def __init__(self, settings: Settings, levels: Levels | None = None) -> None:
-        self.check = LiveCheck(settings.partitions, settings.adapt, levels)
+        super().__init__(settings.partitions, settings.adapt, levels)
         self.scans = 0
-        self._watch = TrafficWatch(self.check) if settings.adapt else None
         self._unseen: list[Floats] = []  # notes of lone queries, which the watch gets together
 
     def search(
@@ -92,18 +93,14 @@ class Searcher:
             state, queries, k, _recalls(state, self.check.levels, request, trusted), passing
         )
 
-    def would_trust(self, state: SteeredState, queries: Floats | None) -> bool:
-        """Whether a stream of such queries comes to be trusted. None stands for stored points."""
-        if self._watch is None or state.fit.table is None:
-            return self.check.levels.trusts
-        if queries is None or len(queries) < FEWEST_TO_JUDGE:
-            return queries is None or self.check.levels.trusts
-        return _traffic_like(state, queries).trusted
+    def trusts(self, state: SteeredState, queries: Floats | None) -> bool:
+        """See `would_trust`."""
+        return state.fit.table is not None and self.would_trust(partial(_compared, state), queries)
 
     def _lone_plan(self, state: SteeredState, k: int, recall: float | None) -> tuple[Any, Any]:
         """The levels, and the rounds for a lone query if they are all that it needs."""
         levels, request = self.check.levels, Request(k, recall or state.settings.recall)
-        if state.live is not None or (self._watch is not None and levels.traffic is None):
+        if state.live is not None or self.on_probation:
             return levels, None
         return levels, rounds_for(state, k, _recalls(state, levels, request))
 
@@ -111,9 +108,9 @@ class Searcher:
         self._unseen.append(notes)
         if len(self._unseen) >= LOOK_EVERY:
             unseen, self._unseen = self._unseen, []
-            if self._watch is not None and unseen:
+            if self.watch is not None and unseen:
                 signals = _signals_in(np.concatenate(unseen))
-                self._watch.follow(signals.sum(axis=0).tolist(), len(signals))
+                self.watch.follow(signals.sum(axis=0).tolist(), len(signals))
 
     def _watched(
         self, state: SteeredState, queries: Floats, k: int, recall: float | None, passing: Passing
@@ -122,11 +119,11 @@ class Searcher:
             found = self.answer(state, queries, k, recall, passing)
             return found, _signals_in(found.notes)
 
-        if self._watch is None or state.fit.table is None or recall == 1:
+        if self.watch is None or state.fit.table is None or recall == 1:
             return search()[0]
         if self.check.levels.traffic is None:
             check_finite(queries, "the queries")  # before the watch numbers them anew
-        return self._watch.answer(queries, search, partial(_compared, state))
+        return self.watch.answer(queries, search, partial(_compared, state))
 
     def answer_stored(
         self,
@@ -138,7 +135,7 @@ class Searcher:
         passing: Passing,
     ) -> Found:
         """For stored points, each hidden from its own search."""
-        found = self.answer(state, queries, k + 1, recall, passing, self.would_trust(state, None))
+        found = self.answer(state, queries, k + 1, recall, passing, self.trusts(state, None))
         return without_own((found.rows, found.costs), own)
 
     def audit(
@@ -158,7 +155,7 @@ class Searcher:
             found = self.answer_stored(state, own, queries, k, recall, passing)
             exact = without_own(scan.search(queries, scan.depth_for(k) + 1), own)
         else:
-            trusted = self.would_trust(state, queries)
+            trusted = self.trusts(state, queries)
             found = self.answer(state, queries, k, recall, passing, trusted)[:2]
             exact = scan.search(queries, scan.depth_for(k))
         partitions, settings = state.fit.partitions_of(exact[0][:, 0]), state.settings
@@ -167,16 +164,15 @@ class Searcher:
 
     def calibrate(self, state: SteeredState, queries: Floats) -> None:
         """Set the levels from a sample of real queries."""
-        rng = np.random.default_rng(state.settings.seed)
-        sample = queries[rng.permutation(len(queries))[:MOST_QUERIES]]
+        sample = self.keep_sample(queries, state.settings.seed)
         if state.fit.table is None:
             return
         passing, scan = Passing(state, None), Scan(state)
         exact = scan.search(sample, scan.depth_for(KS[-1]))
-        traffic = _traffic_like(state, sample) if len(sample) >= FEWEST_TO_JUDGE else None
-        trusted = traffic is not None and traffic.trusted
 
-        def trial(k: int, recalls: Recalls) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+        def trial(
+            trusted: bool, k: int, recalls: Recalls
+        ) -> tuple[NDArray[Any], NDArray[np.bool_]]:
             found = answer(
                 state, sample, k, recalls if trusted else _careful(state, k, recalls), passing
             )
@@ -185,13 +181,8 @@ class Searcher:
 
         most_k = min(state.fit.table.ks[-1], state.live_count)
         partitions = state.fit.partitions_of(exact[0][:, 0])
-        cut = 0 if traffic is None else DEEPEST_CUT
-        levels = tuned_levels(trial, state.settings.recall, partitions, most_k, cut)
-        self.check.revise(lambda _: replace(levels, traffic=traffic, sampled=traffic))
-
-    def refitted(self) -> None:
-        """Raises carry over to a new table. Cuts do not."""
-        self.check.revise(Levels.without_cuts)
+        compare = partial(_compared, state)
+        self.start_from(self.tuned(compare, trial, state.settings.recall, partitions, most_k))
 
 
 _NO_PLAN: tuple[Any, Any] = None, None
@@ -234,22 +225,20 @@ def _careful(state: SteeredState, k: int, recalls: Recalls, care: float = _CARE)
 
 
 def _compared(state: SteeredState, queries: Floats) -> tuple[NDArray[Any], Floats]:
-    """The share of the allowed misses that trust would add to each query's, and its signals."""
-    recalls, k = (min(state.settings.recall, 0.99),) * 2, _COMPARED_K
-    stricter = _careful(state, k, recalls, 2 * _CARE)
-    trusting, careful = rounds_for(state, k, recalls), rounds_for(state, k, stricter)
-    if trusting is None or careful is None:  # nothing can be shown
-        return np.ones(len(queries)), np.zeros((len(queries), 2), np.float32)
-    found, better = trusting.run(queries), careful.run(queries)
-    missed = 1 - recalls_of(_comparable(state, found[:2], better[:2]), better.costs)
-    return missed / (1 - recalls[0]), found.notes[:, SIGNALS].clip(-_FARTHEST, _FARTHEST)
-
-
-def _traffic_like(state: SteeredState, queries: Floats) -> Traffic:
-    some = queries[:: -(-len(queries) // _MOST_COMPARED)].copy()
-    traffic = traffic_of(*_compared(state, some), errors=0)
-    assert traffic is not None
-    return traffic
+    """See `traffic.Comparison`."""
+    recall = min(state.settings.recall, HIGHEST_RECALL)
+    added, signals = np.zeros((len(queries), len(TYPICAL_KS))), np.zeros((len(queries), 2), "f4")
+    for column, k in enumerate(TYPICAL_KS):
+        trusting = rounds_for(state, k, (recall, recall))
+        careful = rounds_for(state, k, _careful(state, k, (recall, recall), 2 * _CARE))
+        if trusting is None or careful is None:
+            added[:, column] = k == TYPICAL_KS[-1]  # a scan misses nothing, but earns no trust
+            continue
+        found, better = trusting.run(queries), careful.run(queries)
+        missed = 1 - recalls_of(_comparable(state, found[:2], better[:2]), better.costs)
+        added[:, column] = missed / (1 - recall)
+        signals = found.notes[:, SIGNALS].clip(-_FARTHEST, _FARTHEST)
+    return added, signals
 
 
 def _signals_in(notes: Floats) -> Floats:
