@@ -54,7 +54,7 @@ def augment(
     metric: "l2", "ip" or "cosine", for an hnswlib file, which omits it.
     engine: "graph" makes an index of our own. "host" keeps the host's structure, and steers its
         search. "auto" takes "host" for compressed IVF that a graph would more than double.
-    adapt: whether searches go deeper while queries are unlike the calibrated ones.
+    adapt: whether a sample of real queries is checked against exact search, and sets the effort.
     progress: whether to show progress on stderr. By default, only on a terminal.
     """
     options = checked_options(recall, partitions, estimator, adapt, seed)

@@ -16,7 +16,7 @@ from sid_index.filters.filtering import allowed_rows
 from sid_index.filters.planner import filtered
 from sid_index.search.scan import Found
 from sid_index.search.vectors import Floats
-from sid_index.search.walk import _EXTRAS, NO_CONDITION, NO_ROWS, Walked, walk
+from sid_index.search.walk import EXTRAS, NO_CONDITION, NO_ROWS, Walked, walk
 
 Asked = tuple[int, float, bool]  # k, the recall, and whether the queries are trusted
 
@@ -74,7 +74,7 @@ class _Ceiling(threading.local):
 
     def __init__(self) -> None:
         self.cost = np.empty(1, np.float32)
-        self.extras = _EXTRAS(ceilings=self.cost)
+        self.extras = EXTRAS(ceilings=self.cost)
 
 
 _ceiling = _Ceiling()

@@ -107,7 +107,7 @@ class Index:
             self._engine.maintain()
 
     def calibrate(self, queries: Any) -> None:
-        """Refit the stop ratios on a sample of real queries."""
+        """Tune the effort to a sample of real queries."""
         with using_threads(self._blueprint.threads):
             self._engine.calibrate(checked_sample(self._codec, queries))
 

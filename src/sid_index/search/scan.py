@@ -112,8 +112,9 @@ class Scanner:
             best.fill(NO_KEY)
         else:
             best[:] = keys_beyond(limits)[:, None]
-        if len(queries) == 1 and self._kept is not None:
-            _scan(self._struct.address, self._kept.address, queries, best, costs, True)
+        kept = self._kept  # held here, since another thread may replace it during the scan
+        if len(queries) == 1 and kept is not None:
+            _scan(self._struct.address, kept.address, queries, best, costs, True)
             return best, costs
         for panels, last in self._pieces(len(queries)):
             self._offer(panels, last, queries, best, costs)

@@ -74,14 +74,14 @@ _IDLE, _EXPANDING, _SCORING, _DECIDING, _CONFIRMING = range(5)
 
 _MOST_LOG = np.float32(32)  # of a signal, so that one odd query cannot swamp a mean
 
-_EXTRAS = StructType("Extras", own_rows=INT32S, ceilings=FLOATS, notes=FLOATS, sums=FLOATS)
-_extras_at = _EXTRAS.view
-NO_EXTRAS = _EXTRAS()
+EXTRAS = StructType("Extras", own_rows=INT32S, ceilings=FLOATS, notes=FLOATS, sums=FLOATS)
+_extras_at = EXTRAS.view
+NO_EXTRAS = EXTRAS()
 
 
 def summing_signals() -> Struct:
     """Extras whose `sums` gather the signals of walks, and lastly their number."""
-    return _EXTRAS(sums=np.zeros(SIGNALS.stop - SIGNALS.start + 1, np.float32))
+    return EXTRAS(sums=np.zeros(SIGNALS.stop - SIGNALS.start + 1, np.float32))
 
 
 class Walked(NamedTuple):
@@ -135,7 +135,7 @@ def run_walks(
     def work(start: int, stop: int) -> None:
         part = slice(start, stop)
         own, known = (each[part] if len(each) else None for each in (own_rows, ceilings))
-        extras = _EXTRAS(own_rows=own, ceilings=known, notes=notes[part])
+        extras = EXTRAS(own_rows=own, ceilings=known, notes=notes[part])
         structs = rule.address, scope.address, extras.address
         gave_up.append(
             walk(*structs, affordable, condition, queries[part], rows[part], costs[part])
