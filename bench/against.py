@@ -21,11 +21,16 @@ from earlier import package_at
 import sid_index
 
 K = 10
+BUILT = ("fashion", "minilm")  # the earlier build of the others takes minutes
 
 
 def timed(make: Callable[[], Any]) -> tuple[Any, float]:
     started = time.process_time()
     return make(), time.process_time() - started
+
+
+def _build_seconds(package: Any, rows: np.ndarray, metric: str) -> float:
+    return timed(lambda: package.build(rows, metric=metric))[1]
 
 
 def faiss_hnsw(rows: np.ndarray, metric: str) -> Any:
@@ -54,7 +59,7 @@ def searches(name: str, queries: np.ndarray, indexes: list[Any], peer: Any) -> d
         ours = [task.point(wrap(at_target(index)), None) for index in indexes]
         goal = Goal(ours[0].recall)
         curves[way] = ours, [] if peer is None else task.sweep(wrap(peer), EFS, 0.95, goal)
-    time_all([curve for pair in curves.values() for curve in pair], 7)
+    time_all([curve for pair in curves.values() for curve in pair], 5)
     row = {f"{name}: recall": ours[0].recall, f"{name}: the earlier recall": ours[1].recall}
     for way, ((now, before), theirs) in curves.items():
         row[f"{name}, {way}: microseconds"] = 1e6 * now.seconds
@@ -76,8 +81,15 @@ def measure(data: DataSet, earlier: Any, count: int, with_peer: bool) -> dict[st
         "`augment`, over the host's build": seconds / host_seconds,
         "The same, earlier": earlier_seconds / host_seconds,
     }
+    if data.name in BUILT:
+        row["`build`, times the earlier speed"] = _build_seconds(earlier, rows, data.metric) / (
+            _build_seconds(sid_index, rows, data.metric)
+        )
     peer = symphony(rows, data.metric) if with_peer else None
     row |= searches("Like queries", data.queries, [now, before], peer)
+    for k in (1, 10, 100):
+        audit = now.audit(data.queries[: 5000 if k < 100 else 1500], k)
+        row |= {f"k={k}: recall": audit.recall, f"k={k}: lowest": np.nanmin(audit.by_partition)}
     if (data.folder / "query_ood.npy").exists():
         row |= searches("Single words", np.load(data.folder / "query_ood.npy"), [now, before], peer)
     return row

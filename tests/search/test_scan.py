@@ -1,3 +1,6 @@
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -67,3 +70,12 @@ def test_twins_are_the_equal_rows_in_order(rows):
     later = [rows.index(r, at + 1) if r in rows[at + 1 :] else -1 for at, r in enumerate(rows)]
     chain = duplicate_chain(representatives)
     assert later == ([-1] * len(rows) if chain is None else chain.tolist())
+
+
+def test_threads_that_race_to_make_the_lasting_codes_all_get_their_answers():
+    rows = np.random.default_rng(0).standard_normal((3000, 32), np.float32)
+    with ThreadPoolExecutor(4) as pool:
+        for _ in range(300):
+            search = partial(Scanner(Vectors(rows), keep_codes=True).search, k=10)
+            found = [ids[0, 0] for ids, _ in pool.map(search, rows[:30, None])]
+            assert found == list(range(30))
