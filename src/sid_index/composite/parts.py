@@ -65,7 +65,7 @@ class LocalPart:
         offsets = None
         if self.embedding is not None:
             queries, outside = self.embedding.project(queries)
-            offsets = outside if self.engine.settings.metric == "l2" else None
+            offsets = None if self.engine.settings.by_product else outside
         return self.codec.to_queries(queries), offsets
 
     def unprojected(self, rows: Floats) -> Floats:

@@ -40,6 +40,6 @@ def _replaced_since(epoch: Epoch) -> list[NDArray[np.int64]]:
 def _costs(state: State, queries: Floats, rows: NDArray[np.int64]) -> NDArray[np.float64]:
     points, asked = state.vectors.take(rows).astype(np.float64), queries.astype(np.float64)
     products = asked @ points.T
-    if state.settings.metric != "l2":
+    if state.settings.by_product:
         return -products
     return np.vecdot(asked, asked)[:, None] + np.vecdot(points, points) - 2 * products

@@ -55,9 +55,7 @@ class Exact:
     def __call__(self, queries: Floats, k: int) -> tuple[Floats, NDArray[Any]]:
         state = self.state
         rows = state.live_rows if self.rows is None else np.frombuffer(self.rows, np.int32)
-        found, costs = Scanner(state.vectors, rows, state.settings.metric != "l2").search(
-            queries, k
-        )
+        found, costs = Scanner(state.vectors, rows, state.settings.by_product).search(queries, k)
         # A pending row has no partition yet, and counts under the hardest.
         measured = (found[:, 0] >= 0) & (found[:, 0] < len(state.structural_id))
         values = np.full(len(queries), np.inf, np.float32)

@@ -35,6 +35,11 @@ class Settings:
     adapt: bool = True
     seed: int = 0
 
+    @property
+    def by_product(self) -> bool:
+        """Whether a cost is a negated inner product, and not a squared distance."""
+        return self.metric != "l2"
+
 
 @dataclass(frozen=True, eq=False)
 class State:
@@ -182,13 +187,13 @@ class State:
         if allowed is None and often:
             return self._scanner
         rows = self.live_rows if allowed is None else np.flatnonzero(allowed)
-        return Scanner(self.vectors, rows, self.settings.metric != "l2")
+        return Scanner(self.vectors, rows, self.settings.by_product)
 
     @cached_property
     def _scanner(self) -> Scanner:
         # Lasting codes would undo the saving of compressed or mapped vectors.
         plain = self.vectors.codebook is None and self.vectors.data.flags.writeable
-        return Scanner(self.vectors, self.live_rows, self.settings.metric != "l2", plain)
+        return Scanner(self.vectors, self.live_rows, self.settings.by_product, plain)
 
 
 CARRIED = (

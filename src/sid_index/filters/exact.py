@@ -19,7 +19,7 @@ _WORTH_A_SCANNER = 50_000  # nanoseconds of scoring
 
 def search_exactly(state: State, condition: Condition, queries: Floats, k: int) -> Found:
     """All three ways give the same answer, so the number of queries may decide between them."""
-    vectors, by_product = state.vectors, state.settings.metric != "l2"
+    vectors, by_product = state.vectors, state.settings.by_product
     if len(queries) == 1 and (found := _sifted(state, condition, queries, k)):
         return found
     rows = live_rows(state, condition)

@@ -114,7 +114,7 @@ class _Plan:
             return
         walks = searcher.plan(state, k, recall, conditional=True)
         self._stop_rule: Any = walks.rule
-        self._scan_rule = scan_rule(k, state.settings.metric != "l2", wanted)
+        self._scan_rule = scan_rule(k, state.settings.by_product, wanted)
         self._fixed_cost = costs.code_scan_cost(state.graph, 0, k)
         self._row_cost = costs.code_scan_cost(state.graph, 1, k) - self._fixed_cost
         self._most_scored = int(self._fixed_cost / costs.gather_cost(state.vectors, 1))

@@ -32,7 +32,7 @@ Where = Mapping[str, Any]
 class Index:
     def __init__(self, engine: Engine, blueprint: Blueprint) -> None:
         self._engine, self._blueprint, self._codec = engine, blueprint, engine.codec(blueprint)
-        self._by_product = engine.settings.metric != "l2"
+        self._by_product = engine.settings.by_product
         self._first_version = engine.version
         self._told_of_effort = False
 

@@ -119,7 +119,7 @@ class PartitionedIndex:
 
 def _router_for(parts: list[LocalPart], settings: Settings) -> Router:
     stored: list[Vectors] = [part.engine.points().vectors() for part in parts]
-    radius = None if settings.metric == "l2" else max(float(norms_of(v).max()) for v in stored)
+    radius = max(float(norms_of(v).max()) for v in stored) if settings.by_product else None
     samples = (
         part.unprojected(vectors.take(slice(None, None, len(vectors) // _ROWS_FOR_CENTRES + 1)))
         for part, vectors in zip(parts, stored, strict=True)

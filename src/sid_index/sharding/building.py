@@ -120,7 +120,7 @@ def _router_for(
         for part, share, own_rng in zip(parts, shares, rng.spawn(len(parts)), strict=True)
     ]
     samples, norms, largest_ids = zip(*fleet.spread(_survey, calls), strict=True)
-    radius = None if settings.metric == "l2" else max(norms)
+    radius = max(norms) if settings.by_product else None
     sample = as_points(np.concatenate(samples), radius)
     centres, owners = regions.draw_regions(sample, len(fleet), settings.seed)
     return Router.of(centres, owners, len(fleet), radius), max(largest_ids)

@@ -72,7 +72,7 @@ class SteeredState:
 
     @property
     def by_product(self) -> bool:
-        return self.settings.metric != "l2"
+        return self.settings.by_product
 
     @property
     def pending(self) -> int:
