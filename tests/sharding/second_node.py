@@ -3,11 +3,13 @@
 import os
 import subprocess
 import sys
+import time
 from contextlib import contextmanager, suppress
 
 import ray
 from ray._private.node import Node
 from ray._private.parameter import RayParams
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from sid_index.sharding import cluster
 
@@ -43,6 +45,17 @@ class SecondNode:
                     getattr(process, stop)()
 
 
+def await_work_on(node_id):
+    """The first node hears of another only a moment after that has started."""
+    there = NodeAffinitySchedulingStrategy(node_id, soft=False)
+    task = ray.remote(num_cpus=0, scheduling_strategy=there)(lambda: None)
+    for _ in range(100):
+        with suppress(ray.exceptions.TaskUnschedulableError):
+            return ray.get(task.remote(), timeout=60)
+        time.sleep(0.1)
+    raise TimeoutError("The second node never joined.")
+
+
 @contextmanager
 def second_node():
     command = [sys.executable, "-P", __file__, ray.get_runtime_context().gcs_address]
@@ -51,6 +64,7 @@ def second_node():
         node = SecondNode(process)
         try:
             node.id = next(line for line in process.stdout if line.startswith("id ")).split()[1]
+            await_work_on(node.id)
             yield node
         finally:
             node.kill()

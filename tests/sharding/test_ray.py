@@ -25,6 +25,7 @@ BASE, QUERIES = mixture(9000, 24), mixture(600, 24, seed=1)
 def local_ray():
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("RAY_ADDRESS", raising=False)
+        patch.setenv("RAY_DATA_USAGE_DISABLED", "1")  # or a Dataset looks for a Prometheus
         with cluster.connected():
             yield
     assert not ray.is_initialized()
@@ -159,16 +160,6 @@ def nodes_of(index):
     return ray.get([actor.run.remote(own_node) for actor in index.actors])
 
 
-def on_both_nodes(*arguments, **options):
-    """Ray spreads actors only as well as its latest view of the nodes allows."""
-    for _ in range(5):
-        index = sid_index.shard(*arguments, **options)
-        if len(set(nodes_of(index))) == 2:
-            break
-        index.close()
-    return index
-
-
 def kill_node_in(node, index, target, call, marker):
     """Make a call, and kill the node once one of its actors has run `target` for that call."""
 
@@ -195,7 +186,7 @@ def kill_node_in(node, index, target, call, marker):
 
 
 def test_a_node_killed_during_searches_costs_no_answer(tmp_path):
-    with second_node() as node, on_both_nodes(BASE[:2000], 2, adapt=False) as index:
+    with second_node() as node, sid_index.shard(BASE[:2000], 2, adapt=False) as index:
         index.add(QUERIES[:9])
         expected = index.search(QUERIES, 10)
 
@@ -216,7 +207,7 @@ def test_a_node_killed_during_a_change_to_hnswlib_shards_applies_it_once(tmp_pat
         host.add_items(BASE[rows], labels[rows])
         host.mark_deleted(labels[rows[0]])
         host.save_index(str(path))
-    with second_node() as node, on_both_nodes(paths, metric="cosine") as index:
+    with second_node() as node, sid_index.shard(paths, metric="cosine") as index:
         new, target = 5000 + np.arange(40), "sid_index.sharding.store.write_record"
         add = lambda: index.add_with_ids(BASE[2000:2040], new)  # noqa: E731
         kill_node_in(node, index, target, add, tmp_path / "reached")

@@ -44,7 +44,8 @@ class Fleet(Parts):
         self, folder: Path, shards: int, threads: int, options: Mapping[str, Any], mmap: bool
     ) -> None:
         kind = ray.remote(Shard).options(
-            **{"num_cpus": 0, "scheduling_strategy": "SPREAD", **options},
+            # Ray places an actor at random unless it reserves something, so it reserves a byte.
+            **{"num_cpus": 0, "memory": 1, "scheduling_strategy": "SPREAD", **options},
             max_restarts=-1,
             max_task_retries=_RETRIES,
             max_concurrency=_AT_ONCE,
