@@ -13,6 +13,7 @@ from sid_index import hooks
 from sid_index.api.augment import build
 from sid_index.api.estimate import estimate
 from sid_index.api.neighbourhood import neighbourhood, spanner
+from sid_index.core.labels import Directory
 from sid_index.neighbours.approximate import ApproximateSearch
 from sid_index.neighbours.descent import descend, mirror
 from sid_index.progress import showing_progress
@@ -39,6 +40,8 @@ def warm_up() -> None:
             _change(index, rows)
             _search(index, rows)
             index.maintain()  # so that no check is left running
+        # A change frees slots only once no background check reads them, which is down to timing.
+        Directory(np.arange(2), np.arange(2)).drop(np.arange(1))
         few = rows[:300, :8]
         build(few, "SQ4", metric="cosine", keep_originals=False, engine="graph").reconstruct(0)
         _estimate(rng.standard_normal((_MANY_ROWS, 8), np.float32))
