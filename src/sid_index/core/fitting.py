@@ -29,6 +29,7 @@ _FEWEST_NODES = 2000  # too few to calibrate on
 _FEWEST_GROUPS = 500  # the same, where near copies make a scan that much dearer
 _WIDEST = 8192  # beyond this, principal components cost more than they save
 _CHEAPEST_WALK = 6000  # nanoseconds, as `scan_cost` counts them
+_USUAL_K, _MODEST_RECALL = 10, 0.95  # what walks on any sound graph can give
 
 
 def fit(
@@ -38,7 +39,32 @@ def fit(
     status: NDArray[np.uint8],
     links: Links | None = None,
 ) -> State:
-    """`links` is a graph to start from, which may be overwritten."""
+    """`links` is a graph to start from, which may be overwritten.
+
+    If it is too poorly linked for walks to reach the recall, we build our own.
+    """
+    state = _fit(settings, vectors, labels, status, links)
+    if links is None or not _needs_better_links(state):
+        return state
+    del state
+    return _fit(settings, vectors, labels, status, None)
+
+
+def _needs_better_links(state: State) -> bool:
+    if state.graph is None or state.table is None or state.graph.form == LIFTED:
+        return False
+    recall = min(state.settings.recall, _MODEST_RECALL)
+    effort = state.table.effort(_USUAL_K, (recall, recall), trusted=False)
+    return effort is None or bool(np.isinf(effort.work[0, : state.table.usual_bands]).all())
+
+
+def _fit(
+    settings: Settings,
+    vectors: Vectors,
+    labels: NDArray[np.int64],
+    status: NDArray[np.uint8],
+    links: Links | None,
+) -> State:
     rng = np.random.default_rng(settings.seed)
     representatives, copy_radius = copy_groups(vectors, rng, least_share=WORTH_GROUPING)
     nodes, norms = distinct_rows(representatives), norms_of(vectors)
