@@ -66,9 +66,10 @@ def search(
     if len(queries) == 1:
         return _Rounds(parts, queries, own, k, route).run(router)
     merged = Merged.empty(len(queries), k)
+    columns: list[NDArray[Any]] = [*merged]
     for batch in _batches(queries, k):
         rounds = _Rounds(parts, queries[batch], None if own is None else own[batch], k, route)
-        for whole, piece in zip(merged, rounds.run(router), strict=True):
+        for whole, piece in zip(columns, rounds.run(router), strict=True):
             whole[batch] = piece
     return merged
 
