@@ -193,3 +193,15 @@ def test_unlike_queries_teach_links_that_serve_other_such_queries():
     assert 1 - short_walk() < 0.8 * (1 - before)
     np.testing.assert_array_equal(graph.links[links >= 0], links[links >= 0])
     assert recalls(index.search(unseen, 10)[1], costs).mean() > 0.945
+
+
+def test_a_host_whose_graph_is_in_islands_is_walked_and_not_scanned():
+    host = faiss.IndexHNSWFlat(DIM, 4)
+    host.add(ROWS)
+    links, rows = faiss.vector_to_array(host.hnsw.neighbors), np.arange(COUNT)[:, None]
+    firsts = faiss.vector_to_array(host.hnsw.offsets)[:-1, None].astype(int)
+    links[firsts + np.arange(8)] = rows // 200 * 200 + (rows + np.arange(1, 9) ** 2) % 200
+    faiss.copy_array_to_vector(links, host.hnsw.neighbors)
+    index = sid_index.augment(host)
+    assert recalls(index.search(QUERIES, 10)[1], true_costs(QUERIES, ROWS)).mean() >= 0.95
+    assert index.stats()["scans"] < ASKED / 10

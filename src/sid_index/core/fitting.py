@@ -10,6 +10,7 @@ from sid_index.calibration.costs import scan_cost
 from sid_index.calibration.shares import assign, equal_cuts
 from sid_index.calibration.tabulation import calibrate
 from sid_index.core.measuring import WORTH_GROUPING, measure, radii_of
+from sid_index.core.planning import Plan
 from sid_index.core.state import PERCENTILES, Settings, State
 from sid_index.graph import building
 from sid_index.graph.linking import Links, link_back
@@ -41,7 +42,7 @@ def fit(
 ) -> State:
     """`links` is a graph to start from, which may be overwritten.
 
-    If it is too poorly linked for walks to reach the recall, we build our own.
+    If it is too poorly linked for a walk to beat a scan, we build our own.
     """
     state = _fit(settings, vectors, labels, status, links)
     if links is None or not _needs_better_links(state):
@@ -51,11 +52,10 @@ def fit(
 
 
 def _needs_better_links(state: State) -> bool:
-    if state.graph is None or state.table is None or state.graph.form == LIFTED:
+    if state.graph is None or state.graph.form == LIFTED:
         return False
     recall = min(state.settings.recall, _MODEST_RECALL)
-    effort = state.table.effort(_USUAL_K, (recall, recall), trusted=False)
-    return effort is None or bool(np.isinf(effort.work[0, : state.table.usual_bands]).all())
+    return not Plan(state, _USUAL_K, (recall, recall), trusted=True).walks
 
 
 def _fit(
