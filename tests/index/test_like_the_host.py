@@ -4,6 +4,7 @@ import gc
 import subprocess
 import sys
 import warnings
+from functools import partial
 from importlib.util import find_spec
 
 import faiss
@@ -32,7 +33,9 @@ LENT = ["IDMap2,HNSW8", "IDMap,NSG16", "IVF8,Flat", "IVF8,PQ8x4fs", "IVF8,SQ8fs"
 
 
 @pytest.mark.parametrize("factory", list(filter(can_make, LENT)))
-def test_a_bare_pointer_into_the_copy_stays_good_and_sees_later_rows(factory):
+def test_a_bare_pointer_into_the_copy_stays_good_and_sees_later_rows(factory, request):
+    request.addfinalizer(partial(faiss.omp_set_num_threads, faiss.omp_get_max_threads()))
+    faiss.omp_set_num_threads(1)  # on more, two builds of an NSG differ
     index = sid_index.augment(faiss_host(factory), engine="graph")
     pointer = faiss.downcast_index(index)
     index.remove_ids(index.ids[:300])
