@@ -2,6 +2,7 @@
 
 import threading
 import tracemalloc
+from collections import deque
 
 import numpy as np
 import pytest
@@ -126,6 +127,18 @@ def test_a_reader_sees_the_old_vector_or_the_new_one(factory):
     reader.join()
     assert {len(each) for each in seen} == {1}
     assert {round(each[0] * 1e6) for each in seen} <= {0, 256}
+
+
+@pytest.mark.parametrize("metric", ["l2", "cosine"])
+@pytest.mark.parametrize("held_for", [1, 7, 40, 300])
+@pytest.mark.parametrize("hot", [0, 1, 2])
+def test_old_versions_that_a_reader_holds_never_hide_the_new_one(hot, held_for, metric):
+    index = sid_index.build(ROWS, FACTORY, metric=metric, ids=IDS, adapt=False)
+    versions, held = ROWS[hot] + np.float32([[0], [1e-3]]), deque(maxlen=held_for)
+    for turn in range(300):
+        held.append(index._engine.state)
+        index.upsert(IDS[[hot, turn + 3]], [versions[turn % 2], ROWS[turn + 3]])
+        assert index.search(versions[:1], 5)[1][0, 0] == IDS[hot]
 
 
 @pytest.mark.parametrize("where", [None, {"kept": True}])

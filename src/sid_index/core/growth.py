@@ -13,11 +13,11 @@ from sid_index.core.state import REMOVED, State
 from sid_index.dimension.estimation import run_estimator
 from sid_index.dimension.neighbourhood import Neighbourhood
 from sid_index.graph import building
-from sid_index.graph.deleting import MOST_WEAR
+from sid_index.graph.deleting import MOST_WEAR, keep_reachable
 from sid_index.graph.inserting import insert
 from sid_index.graph.linking import FORWARD, Links
 from sid_index.graph.outwards import insert_outwards
-from sid_index.graph.roles import HAS_HEIR, LEAVING, NODE, UNLINKED
+from sid_index.graph.roles import NODE, Roles
 from sid_index.search.estimates import EUCLIDEAN, LIFTED, SPHERE
 from sid_index.search.graph import Graph
 from sid_index.search.scan import Scanner
@@ -78,13 +78,22 @@ def renew(state: State, rows: NDArray[np.int32]) -> None:
     """Choose anew the links and the radii of nodes whose neighbours have changed."""
     graph, ledger = state.graph, state.ledger
     assert graph is not None and graph.traits is not None
-    points, old = state.vectors.take(rows), graph.links[rows]
-    old[ledger.roles.take(old, mode="clip") & (LEAVING | UNLINKED | HAS_HEIR) > 0] = -1
+    points, old = state.vectors.take(rows), _as_nodes(graph, ledger.roles, graph.links[rows])
     ids, radii = nearest_nodes(state, NEAREST, points, rows)
     graph.traits[rows] = traits_of(
         graph, state.structural_id[rows], state.percentiles, radii[:, SETTLED - 1]
     )
     _link(state, rows, np.hstack([ids, old]), points, FORWARD)
+    if graph.form != LIFTED:  # some of them have just lost a link
+        keep_reachable(graph.links, ledger.roles, np.unique(old[old >= 0]))
+
+
+def _as_nodes(graph: Graph, roles: Roles, links: Links) -> Links:
+    """A removed row would shadow its successor, so its own first link stands in for it."""
+    links = np.where(links < len(roles), links, -1)
+    links = np.where((links < 0) | (roles[links] == NODE), links, graph.links[links, 0])
+    is_node = (links < len(roles)) & (roles.take(links, mode="clip") == NODE)
+    return np.where(is_node, links, np.int32(-1))
 
 
 def measure(state: State) -> None:
