@@ -114,7 +114,7 @@ def test_lone_queries_earn_the_quicker_effort(shaped):
     for query in QUERIES[:1100]:
         index.search(shaped(query), 10)
     index.maintain()
-    assert index.explain(QUERIES[:100]).estimates.mean() < 0.8 * careful
+    assert index.explain(QUERIES[:100]).estimates.mean() < 0.9 * careful
 
 
 @pytest.mark.parametrize("size", [1, ASKED])

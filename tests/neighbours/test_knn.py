@@ -52,7 +52,7 @@ def test_a_recall_that_no_sample_can_show_is_exact():
 
 
 def test_a_search_that_runs_out_of_cells_ends_in_a_scan(monkeypatch):
-    monkeypatch.setattr(approximate, "_PROBES", (0, 2))
+    monkeypatch.setattr(approximate, "_PROBES", (2,))
     assert recall_of(POINTS, search(POINTS, 10, recall=0.95)) == 1
 
 

@@ -7,7 +7,8 @@ from scipy.spatial.distance import cdist
 
 from sid_index.calibration.sampling import Sample
 from sid_index.graph import building
-from sid_index.graph.outliers import join_outliers, least_linked
+from sid_index.graph.linking import NO_GUESTS
+from sid_index.neighbours.survey import survey
 from sid_index.search.effort import Effort
 from sid_index.search.estimates import EUCLIDEAN, LIFTED
 from sid_index.search.stopping import BUDGET
@@ -21,7 +22,10 @@ SQUARES = cdist(QUERIES, ROWS, "sqeuclidean")
 
 @cache
 def graph():
-    return building.new_graph(Vectors.copy_of(ROWS), NODES, None, np.random.default_rng(0))
+    vectors, rng = Vectors.copy_of(ROWS), np.random.default_rng(0)
+    ids, _, ordered, leaders = survey(vectors, NODES, 24, rng)
+    links = building.new_links(vectors, ordered, ids, leaders, None, NO_GUESTS, rng)
+    return building.new_graph(vectors, NODES, links, rng)
 
 
 def recall_of(rows, squares=SQUARES):
@@ -75,14 +79,3 @@ def test_a_budget_ends_a_walk():
     notes = Walk(graph(), 10, Effort.fixed(9.0, 0.05), budget=500).run(QUERIES).notes
     assert (notes[:, REASON] == BUDGET).all()
     assert notes[:, ESTIMATES].max() <= 500 + 32
-
-
-def test_neighbours_to_which_nothing_leads_are_joined():
-    links = graph().links.copy()
-    partners = cdist(ROWS[:300], ROWS[:300]).argsort()[:, 1]
-    links[links < 300] = -1
-    cut_off = replace(graph(), links=links)
-    radii = np.full(links.shape, np.inf, np.float32)
-    join_outliers(cut_off, least_linked(NODES, links), links.copy(), radii)
-    gaps = np.linalg.norm(ROWS[links[:300, 0]] - ROWS[:300], axis=1)
-    assert (gaps <= np.linalg.norm(ROWS[partners] - ROWS[:300], axis=1) + 1e-5).all()

@@ -9,10 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.calibration.bounds import FEWEST_IN_GROUP, least_effort, lowest_bound, merged
-from sid_index.calibration.sampling import Sample
 from sid_index.calibration.stand_ins import MIXED, STORED
-from sid_index.search.effort import Effort
-from sid_index.search.graph import Graph
 from sid_index.search.trace import Trace
 from sid_index.search.vectors import Floats
 from sid_index.search.walk import HARDNESS, RADIUS_RATIO
@@ -23,6 +20,7 @@ _CAREFUL_ERRORS = 2.0, 2.0  # real queries can be harder than any kind of stand-
 _FAR_ERRORS = 0.0, 1.5  # smaller, since a floor on the ratio adds to them
 _CODE_SHARES = (0.12, 0.02, 0)  # of the misses that a recall allows, the part left to the codes
 _BUDGET_SHARE, _BUDGET_ROOM = 0.25, 1.6  # the part left to the budget, and a factor on that
+_LEAST_MARGIN = np.float32(0.5)  # of the careful effort's
 _FEWEST_MISSES = 30  # from which one group's ratio is told apart from another's
 _LEAST_RATIO = np.float32(0.05)  # for rows that turn up before a walk has settled
 _ROUNDING = 1 + 1e-5
@@ -236,17 +234,9 @@ class Needs:
         return partial(_bound, np.unique(kinds, return_inverse=True)[1], errors)
 
 
-def fitted_effort(
-    graph: Graph, nodes: NDArray[Any], sample: Sample, k: int, recall: float
-) -> Effort | None:
-    """One effort that keeps the mean recall of queries like the sample.
-
-    Stored points start at their own row.
-    """
-    trace = sample.traced(graph, nodes, (k,), from_own_row=bool(sample.own_rows[0] >= 0))
-    pool = _Pool(trace, 0, k, np.arange(len(trace)))
-    fit = pool.fitted(recall, np.float32(1), partial(_bound, np.zeros(len(trace), int), ()))
-    return fit and Effort.fixed(fit.level, fit.margin, pool.work((fit.needs <= fit.level).mean()))
+def with_safe_margins(trusting: Cell, careful: Cell) -> Cell:
+    """Stored points may have few near ties, but the codes' error is there for any other query."""
+    return trusting._replace(margins=np.maximum(trusting.margins, _LEAST_MARGIN * careful.margins))
 
 
 def _bound(groups: NDArray[Any], errors: tuple[float, ...], recalls: Floats, k: int) -> float:

@@ -14,7 +14,37 @@ from sid_index.search.scan import Found, Scanner
 from sid_index.search.trace import Trace, trace
 from sid_index.search.vectors import Floats, Vectors
 
+CALIBRATED, _AUDITED = 5000, 1000  # stored points that stand in for queries
+_MOST_GUESTS = 1 / 6  # of the rows; more would crowd the others' links
 _FEW = 24  # hidden rows that are not worth a deeper scan of their own
+
+
+def calibration_rows(rows: NDArray[Any], seed: int) -> NDArray[Any]:
+    """A random sample of rising `rows`, which stays the same as far as they do."""
+    return _drawn(rows, seed)[:CALIBRATED]
+
+
+def audit_rows(rows: NDArray[Any], seed: int) -> NDArray[Any]:
+    """Another such sample, with as few rows of that one as can be."""
+    return _drawn(rows, seed)[-_AUDITED:]
+
+
+def guests_among(rows: NDArray[Any], count: int, seed: int) -> NDArray[np.bool_]:
+    """Which of `count` rows a new graph should link so that hiding one leaves no hole in it.
+
+    A hole makes a stored point harder than a real query, and so recall overshoots.
+    """
+    guests = np.zeros(count, np.bool_)
+    if len(rows) * _MOST_GUESTS >= CALIBRATED + _AUDITED:
+        guests[_drawn(rows, seed)] = True
+    return guests
+
+
+def _drawn(rows: NDArray[Any], seed: int) -> NDArray[Any]:
+    lots = np.random.default_rng([seed, 1]).random(rows[-1] + 1)[rows]
+    first = np.argpartition(lots, min(CALIBRATED + _AUDITED, len(rows)) - 1)
+    first = first[: CALIBRATED + _AUDITED]
+    return rows[first[np.argsort(lots[first])]]
 
 
 def without_own(found: Found, own_rows: NDArray[Any]) -> Found:
@@ -34,12 +64,9 @@ class Sample:
     hidden: NDArray[np.int64] | None = None  # how many of its nearest rows are hidden as well
 
     @classmethod
-    def stored(
-        cls, vectors: Vectors, rows: NDArray[Any], count: int, rng: np.random.Generator
-    ) -> "Sample":
+    def stored(cls, vectors: Vectors, rows: NDArray[Any]) -> "Sample":
         """Stored points. Each is hidden from its own walk, or else it would be far too easy."""
-        chosen = rng.choice(rows, min(count, len(rows)), replace=False).astype(np.int32)
-        return cls(vectors.take(chosen), chosen)
+        return cls(vectors.take(rows), rows.astype(np.int32))
 
     @classmethod
     def outside(cls, queries: Floats) -> "Sample":

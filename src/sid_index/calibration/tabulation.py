@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.calibration.costs import scan_cost, walk_cost
-from sid_index.calibration.fitting import Cell, Cuts, Needs
-from sid_index.calibration.sampling import Sample
+from sid_index.calibration.fitting import Cell, Cuts, Needs, with_safe_margins
+from sid_index.calibration.sampling import CALIBRATED, Sample, calibration_rows
 from sid_index.calibration.shares import equal_cuts
 from sid_index.calibration.stand_ins import FAR_KINDS, MIXED, STORED, spacing_of, unusual_stand_ins
 from sid_index.calibration.table import Table
@@ -20,7 +20,7 @@ from sid_index.search.walk import HARDNESS, RADIUS_RATIO
 
 # Stored and unusual stand-ins, and their k. Recall varies less from query to query as k grows.
 _TIERS = (
-    (5000, 3000, (1, 2, 3, 5, 10)),
+    (CALIBRATED, 3000, (1, 2, 3, 5, 10)),
     (900, 750, (15, 25, 50, 100)),
     (120, 120, (200, 400, 1000)),
 )
@@ -48,11 +48,14 @@ def calibrate(
     partitions: NDArray[Any],
     classes: int,
     recall: float,
-    rng: np.random.Generator,
+    seed: int,
     eligible: Mask | None = None,
 ) -> Table:
     """For searches among `nodes`, which are the `eligible` ones. `recall` gets its own column."""
-    stored = Sample.stored(graph.vectors, nodes, _TIERS[0][0], rng)
+    stored, rng = (
+        Sample.stored(graph.vectors, calibration_rows(nodes, seed)),
+        np.random.default_rng(seed),
+    )
     count, spacing = min(_TIERS[0][1], len(nodes)), spacing_of(graph.vectors, nodes, rng)
     unusual, kinds = unusual_stand_ins(graph.vectors.take, nodes, count, spacing, rng, _PATTERN)
     recalls = np.unique([*_RECALLS, min(recall, _RECALLS[-1])])
@@ -75,8 +78,9 @@ def calibrate(
             groups = own_kinds, partitions[trace.nearest]
             needs = [Needs(trace, cell, k, cuts, *groups) for cell, k in enumerate(ks)]
             for each in needs:
-                cells.append([each.trusting_effort(recall) for recall in recalls])
-                careful.append(list(map(each.careful_effort, recalls, cells[-1])))
+                trusting = list(map(each.trusting_effort, recalls))
+                careful.append(list(map(each.careful_effort, recalls, trusting)))
+                cells.append(list(map(with_safe_margins, trusting, careful[-1])))
                 budgets.append(list(map(each.budgets, recalls)))
             ks_fitted += ks
             advance(1)

@@ -22,7 +22,6 @@ from sid_index.core.nearest import AROUND
 from sid_index.core.refitting import refitted
 from sid_index.core.slots import opened, with_room
 from sid_index.core.state import HIDDEN, LIVE, REMOVED, State
-from sid_index.graph.building import GROUP
 from sid_index.graph.roles import WAYPOINT
 from sid_index.kernels.threads import serial_blas
 from sid_index.search.vectors import Vectors
@@ -30,6 +29,7 @@ from sid_index.versions import rewritten
 
 Labels = NDArray[np.int64]
 
+_GROUP = 1024  # rows that are added together see each other, in groups of this size
 _FEW_ROWS = 16  # for which BLAS uses one thread anyway
 
 
@@ -61,8 +61,8 @@ def added(
     if len(rows) <= _FEW_ROWS:
         return _filled(state, rows, vectors, labels)
     with serial_blas():
-        for start in range(0, len(rows), GROUP):
-            part = slice(start, start + GROUP)
+        for start in range(0, len(rows), _GROUP):
+            part = slice(start, start + _GROUP)
             state = _filled(
                 state, rows[part], replace(vectors, data=vectors.data[part]), labels[part]
             )
@@ -187,7 +187,7 @@ def _without_unlinked(state: State, rows: Rows) -> State:
 
 
 def _filled(state: State, rows: Rows, group: Vectors, labels: Labels) -> State:
-    """With up to GROUP rows in these free slots."""
+    """With up to _GROUP rows in these free slots."""
     count, graph, joining = len(rows), state.graph, NO_ROWS
     if state.arrivals is None:
         state = state.evolved(arrivals=np.arange(len(state.labels)))

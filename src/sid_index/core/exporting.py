@@ -26,7 +26,7 @@ def contents_of(
     )
     live = state.status[kept] == LIVE
     wants_links = with_links and not blueprint.graph and _links_serve(state, blueprint, len(kept))
-    links = links_among(state, kept) if wants_links else None
+    links = links_among(state, kept, 2 * blueprint.settings["M"]) if wants_links else None
     metric, labels = state.settings.metric, state.labels[kept]
     return Contents(vectors, metric, labels, None if live.all() else live, links, blueprint)
 
@@ -39,10 +39,11 @@ def _links_serve(state: State, blueprint: Blueprint, kept: int) -> bool:
     return state.graph.form != LIFTED and kept >= state.node_count / 2
 
 
-def links_among(state: State, kept: NDArray[Any]) -> Links | None:
+def links_among(state: State, kept: NDArray[Any], width: int = DEGREE) -> Links | None:
     """The graph over some rows of a state, numbered by their places in `kept`.
 
     A link to a row that goes is replaced by that row's links. Copies of a row form a chain.
+    A row with more than `width` links chooses again, since its last may be a new row's only one.
     """
     if state.graph is None:
         return None
@@ -55,10 +56,11 @@ def links_among(state: State, kept: NDArray[Any]) -> Links | None:
         chosen = old[representatives[part]]
         chosen[chosen >= len(old)] = -1
         broken = ((chosen >= 0) & (place[chosen] < 0)).any(axis=1)
+        broken |= (chosen[:, width:] >= 0).any(axis=1)
         if broken.any():
             detours = _detours(old, chosen[broken], place >= 0)
             chosen[broken] = choose_links(
-                state.vectors, representatives[part][broken], detours, DEGREE - 4
+                state.vectors, representatives[part][broken], detours, min(DEGREE - 4, width)
             )
         links[part] = place[chosen]
     _chain_copies(links, place[representatives])

@@ -7,21 +7,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.calibration.costs import scan_cost
+from sid_index.calibration.sampling import guests_among
 from sid_index.calibration.shares import assign, equal_cuts
 from sid_index.calibration.tabulation import calibrate
-from sid_index.core.measuring import WORTH_GROUPING, measure, radii_of
-from sid_index.core.planning import Plan
+from sid_index.core.measuring import NEIGHBOURS, WORTH_GROUPING, measure, radii_of
 from sid_index.core.state import PERCENTILES, Settings, State
 from sid_index.graph import building
-from sid_index.graph.linking import Links, link_back
+from sid_index.graph.linking import Links
 from sid_index.graph.outwards import link_outwards
 from sid_index.kernels.memory import release_freed_memory
 from sid_index.kernels.threads import serial_blas
+from sid_index.neighbours.knn import Neighbours
+from sid_index.neighbours.survey import survey
 from sid_index.progress import stage
 from sid_index.search.duplicates import distinct_rows, duplicate_chain
 from sid_index.search.estimates import EUCLIDEAN, LIFTED, SPHERE
 from sid_index.search.graph import RADIUS_ONE, RADIUS_STEPS, Graph
 from sid_index.search.near_duplicates import copy_groups, spreads_of
+from sid_index.search.scope import Mask
 from sid_index.search.vectors import Floats, Vectors, block_slices
 
 EVEN_NORMS = 1e-3  # how far norms may differ for the rows to count as lying on a sphere
@@ -30,7 +33,6 @@ _FEWEST_NODES = 2000  # too few to calibrate on
 _FEWEST_GROUPS = 500  # the same, where near copies make a scan that much dearer
 _WIDEST = 8192  # beyond this, principal components cost more than they save
 _CHEAPEST_WALK = 6000  # nanoseconds, as `scan_cost` counts them
-_USUAL_K, _MODEST_RECALL = 10, 0.95  # what walks on any sound graph can give
 
 
 def fit(
@@ -40,44 +42,23 @@ def fit(
     status: NDArray[np.uint8],
     links: Links | None = None,
 ) -> State:
-    """`links` is a graph to start from, which may be overwritten.
-
-    If it is too poorly linked for a walk to beat a scan, we build our own.
-    """
-    state = _fit(settings, vectors, labels, status, links)
-    if links is None or not _needs_better_links(state):
-        return state
-    del state
-    return _fit(settings, vectors, labels, status, None)
-
-
-def _needs_better_links(state: State) -> bool:
-    if state.graph is None or state.graph.form == LIFTED:
-        return False
-    recall = min(state.settings.recall, _MODEST_RECALL)
-    return not Plan(state, _USUAL_K, (recall, recall), trusted=True).walks
-
-
-def _fit(
-    settings: Settings,
-    vectors: Vectors,
-    labels: NDArray[np.int64],
-    status: NDArray[np.uint8],
-    links: Links | None,
-) -> State:
+    """`links` is a graph whose links are candidates for ours. It may be overwritten."""
     rng = np.random.default_rng(settings.seed)
     representatives, copy_radius = copy_groups(vectors, rng, least_share=WORTH_GROUPING)
     nodes, norms = distinct_rows(representatives), norms_of(vectors)
     spreads = spreads_of(vectors, representatives)
     form = _form_for(settings.metric, norms)
     with serial_blas():
-        graph = None
+        graph, neighbours, ordered = None, None, nodes
         scanned = len(nodes) if spreads is None else len(vectors)
         if wants_graph(scanned, vectors.dim) and len(nodes) >= min(_FEWEST_GROUPS, scanned):
             if links is not None:
                 links = _between_representatives(links, representatives, nodes)
-            graph = building.new_graph(vectors, nodes, None if form == LIFTED else links, rng)
-        values, radii = measure(settings.estimator, vectors, representatives, nodes, graph, rng)
+            euclidean = None if form == LIFTED else links
+            guests = guests_among(nodes, len(vectors), settings.seed)
+            graph, neighbours, ordered = _linked(vectors, nodes, euclidean, guests, rng)
+        values, radii = measure(settings.estimator, vectors, representatives, neighbours)
+        del neighbours
         cuts, percentiles = (equal_cuts(values, n) for n in (settings.partitions, PERCENTILES))
         if graph is not None:
             radius = float(norms.max()) * (_HEADROOM if form == LIFTED else 1)
@@ -86,10 +67,25 @@ def _fit(
             )
             traits = traits_of(graph, values, percentiles, radii)
             graph = replace(graph, traits=traits, spreads=spreads, copy_radius=copy_radius)
-            _finish_links(graph, nodes, links)
+            _finish_links(graph, ordered, links)
     count = len(vectors)
     parts = representatives, values, cuts, percentiles, graph, None, count, count
     return calibrated(State(settings, vectors, labels, status, *parts))
+
+
+def _linked(
+    vectors: Vectors,
+    nodes: NDArray[np.int32],
+    given: Links | None,
+    guests: Mask,
+    rng: np.random.Generator,
+) -> tuple[Graph, Neighbours, NDArray[np.int32]]:
+    """A graph, the nodes' neighbours, and the nodes in an order that keeps near ones together."""
+    release_freed_memory()
+    ids, radii, ordered, leaders = survey(vectors, nodes, NEIGHBOURS, rng)
+    release_freed_memory()
+    links = building.new_links(vectors, ordered, ids, leaders, given, guests, rng)
+    return building.new_graph(vectors, nodes, links, rng), (ids, radii), ordered
 
 
 def calibrated(state: State) -> State:
@@ -101,10 +97,10 @@ def calibrated(state: State) -> State:
         eligible = None
     if state.graph is None:
         return state
-    settings, rng = state.settings, np.random.default_rng(state.settings.seed)
+    settings = state.settings
     promise = state.partitions, settings.partitions, settings.recall
     with serial_blas():
-        table = calibrate(state.graph, nodes, *promise, rng, eligible)
+        table = calibrate(state.graph, nodes, *promise, settings.seed, eligible)
     release_freed_memory()
     return state.evolved(table=table)
 
@@ -156,9 +152,8 @@ def _between_representatives(
 
 
 def _finish_links(graph: Graph, nodes: NDArray[np.int32], given: Links | None) -> None:
-    with stage("Checking that every point can be found"):
-        link_back(graph.vectors, graph.links, nodes)
-        if graph.form != LIFTED:
-            building.repair(graph, nodes)
     if graph.form == LIFTED:
         link_outwards(graph, nodes, given)
+    else:
+        with stage("Checking that every point can be found"):
+            building.repair(graph, nodes)

@@ -42,8 +42,5 @@ def are_easy(state: State, queries: Floats) -> bool:
 
 
 def deep_plan(state: State, k: int, recall: float) -> Plan:
-    """The careful effort, at a quarter of the misses if a walk can do that."""
-    for halvings in (2, 1, 0):
-        if (plan := Plan(state, k, (recall_at(recall, halvings * STEPS),) * 2)).walks:
-            break
-    return plan
+    """The careful effort at a quarter of the misses, or else a scan. Less would hide misses."""
+    return Plan(state, k, (recall_at(recall, 2 * STEPS),) * 2)

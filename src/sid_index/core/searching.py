@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from sid_index.calibration.audit import Audit, recalls_of
 from sid_index.calibration.learner import MOST_COMPARED, Learner
 from sid_index.calibration.levels import Levels, Request, Traffic
-from sid_index.calibration.sampling import Sample
+from sid_index.calibration.sampling import Sample, audit_rows
 from sid_index.calibration.shares import assign
 from sid_index.calibration.traffic import LOOK_EVERY, TYPICAL_KS
 from sid_index.calibration.tuning import KS
@@ -38,7 +38,6 @@ from sid_index.search.walk import (
 _INT64, _FLOAT32 = np.dtype(np.int64), np.dtype(np.float32)
 _MOST_PLANS = 256
 _OFTEN = 1000  # queries for each scan, below which scans repay the memory of lasting codes
-_AUDITED = 1000  # stored points that stand in for queries
 
 
 @dataclass(frozen=True)
@@ -225,8 +224,7 @@ class Searcher(Learner):
         """
         k = _within(state, allowed, k, spare=queries is None)
         if queries is None:
-            rng = np.random.default_rng([state.settings.seed, 1])  # not calibration's sample
-            sample = Sample.stored(state.vectors, state.live_rows, _AUDITED, rng)
+            sample = Sample.stored(state.vectors, audit_rows(state.live_rows, state.settings.seed))
             asked: tuple[Any, ...] = sample.queries, sample.own_rows
         else:
             asked = (queries,)

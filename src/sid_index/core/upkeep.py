@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sid_index.calibration.sampling import Sample
+from sid_index.calibration.sampling import Sample, audit_rows
 from sid_index.core.fitting import wants_graph
 from sid_index.core.refitting import caught_up, recalibrated, refitted
 from sid_index.core.searching import Searcher
@@ -126,7 +126,8 @@ def _table_holds(state: State) -> bool:
 
 def _work(state: State) -> float:
     """The estimates of a search for a stored point. A scan counts as the longest walk."""
-    sample = Sample.stored(state.vectors, state.live_rows, _CHECK_QUERIES, np.random.default_rng(0))
+    rows = audit_rows(state.live_rows, state.settings.seed)[:_CHECK_QUERIES]
+    sample = Sample.stored(state.vectors, rows)
     plan = Searcher(state.settings).plan(
         state, _CHECK_K, min(state.settings.recall, 0.99), trusted=True
     )

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from sid_index.kernels.compiler import inline, kernel
 from sid_index.kernels.distances import squared_l2
-from sid_index.kernels.memory import Pointer, ahead, keep_until_here, start_of
+from sid_index.kernels.memory import Pointer, ahead, keep_until_here, recast, start_of
 from sid_index.kernels.structs import Record
 from sid_index.kernels.threads import for_chunks
 from sid_index.search.vectors import (
@@ -58,7 +58,7 @@ def _mark_edges(
         while count < width and rows[count] >= 0:
             prefetch_vector(vectors, np.int64(rows[count]))
             count += 1
-        offer = (rows, ahead(start_of(squares), point * width), count)
+        offer = (rows, ahead(start_of(squares), point * width), count, (start_of(out), 0))
         start_choosing(work, count)
         choose(vectors, start_of(points), offer, work, 0, width, np.float32(1))
         for at in range(count):
@@ -80,10 +80,11 @@ def choose(
 ) -> int:
     """Add to the `chosen` links, up to `most`, and return their number.
 
-    `offer` is the candidates' rows, their rising squared distances and their number. Each new
-    link's place among them goes to `work[2]`. `relax` is a factor on squared distances.
+    `offer` is the candidates' rows, their rising squared distances, their number, and the guests
+    (a mask over rows, and its length). Each new link's place among them goes to `work[2]`. A guest
+    is only marked KEPT, so it shadows no candidate. `relax` is a factor on squared distances.
     """
-    rows, squares, count = offer
+    rows, squares, count, guests = offer
     gaps, compared, links = work
     dim, stride = vectors.dim, vectors.dim + BUFFER_SLACK
     for at in range(count):
@@ -98,8 +99,14 @@ def choose(
             compared[at] += 1
         if gaps[at] * relax >= squares[at]:
             gaps[at], links[chosen] = KEPT, at
-            chosen += 1
+            chosen += not is_guest(guests, rows[at])
     return chosen
+
+
+@inline
+def is_guest(guests: Any, row: int) -> bool:
+    mask, length = guests
+    return row < length and recast(mask, np.uint8)[row] != 0
 
 
 @inline

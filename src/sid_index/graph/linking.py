@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sid_index.graph.half_space import choose, start_choosing
-from sid_index.graph.roles import ALL_NODES, HAS_HEIR, NODE, Roles
+from sid_index.graph.half_space import KEPT, choose, is_guest, start_choosing
+from sid_index.graph.roles import HAS_HEIR, NODE, Roles
 from sid_index.kernels.compiler import inline, kernel
 from sid_index.kernels.distances import squared_l2
 from sid_index.kernels.memory import Pointer, ahead, keep_until_here, recast, start_of
@@ -15,40 +15,72 @@ from sid_index.kernels.structs import Record
 from sid_index.kernels.threads import for_chunks
 from sid_index.search.graph import DEGREE
 from sid_index.search.keys import key_cost, key_row, make_key
+from sid_index.search.scope import Mask
 from sid_index.search.vectors import BUFFER_SLACK, Vectors, decoded, prefetch_vector, store_at
 
 Links = NDArray[np.int32]  # (rows, width), padded with -1
 
+NO_GUESTS: Mask = np.empty(0, np.bool_)
 FORWARD = 24  # links that a row picks itself; the rest of its slots are for links back
 _RELAX = np.float32(1.15**2)
 _PRUNED = DEGREE - 2  # links that a row keeps when it overflows
 FEWEST = 8  # one very central row, such as a zero vector, can shadow all other candidates
 FORCED = 4  # slots that `force_links` may take from a full row
 _MOST_CANDIDATES = 128
-_SLICE = 1 << 16
+_RANKS_TOGETHER = 4
 
 
-def choose_links(vectors: Vectors, rows: NDArray[Any], candidates: Links, most: int) -> Links:
-    """Up to `most` links (m, DEGREE) for each of the rows, from its candidates (m, any)."""
+def choose_links(
+    vectors: Vectors, rows: NDArray[Any], candidates: Links, most: int, guests: Mask = NO_GUESTS
+) -> Links:
+    """Up to `most` links (m, DEGREE) for each of the rows, from its candidates (m, any).
+
+    Links to `guests` come on top, so without one of them the graph is as if it had never had it.
+    """
     rows, candidates = rows.astype(np.int32), np.ascontiguousarray(candidates, np.int32)
     out = np.empty((len(rows), DEGREE), np.int32)
 
     def work(start: int, stop: int) -> None:
         part = slice(start, stop)
-        _choose(vectors.struct.address, rows[part], candidates[part], most, out[part])
+        _choose(vectors.struct.address, rows[part], candidates[part], most, guests, out[part])
 
     for_chunks(work, len(rows), 64)
     return out
 
 
-def link_back(
-    vectors: Vectors, links: Links, sources: NDArray[Any], roles: Roles = ALL_NODES
-) -> None:
+@kernel
+def add_reverse(links: Links, out: Links, rows: NDArray[np.int32]) -> None:
+    """Into free slots of `out`, put links back for the one-way links of `rows`, first ones first.
+
+    `out` may be `links` itself.
+    """
+    width, room = links.shape[1], out.shape[1]
+    own, used = np.empty(len(links), np.uint8), np.empty(len(links), np.uint8)
+    for row in range(len(links)):
+        own[row] = _count(ahead(start_of(links), row * width), width)
+        used[row] = _count(ahead(start_of(out), row * room), room)
+    for first in range(0, width, _RANKS_TOGETHER):
+        for place in range(len(rows)):
+            row = np.int64(rows[place])
+            for slot in range(first, min(first + _RANKS_TOGETHER, np.int64(own[row]))):
+                target = np.int64(links[row, slot])
+                theirs = ahead(start_of(links), target * width)
+                if used[target] < room and not is_among(row, theirs, width):
+                    out[target, used[target]] = row
+                    used[target] += 1
+
+
+@inline
+def _count(links: Pointer, width: int) -> int:
+    count = 0
+    for slot in range(width):
+        count += links[slot] >= 0
+    return count
+
+
+def link_back(vectors: Vectors, links: Links, sources: NDArray[np.int32], roles: Roles) -> None:
     """Give the targets of the sources' links a link in return. Full rows choose theirs anew."""
-    parts = range(0, len(sources), _SLICE)
-    edges = [_one_way_edges(links, sources[at : at + _SLICE].astype(np.int32)) for at in parts]
-    ordered = np.concatenate([np.empty(0, np.int64), *edges])
-    ordered.sort()
+    ordered = np.sort(_one_way_edges(links, sources))
     for_chunks(
         partial(_add_edges, vectors.struct.address, links, roles, ordered), len(ordered), 4096
     )
@@ -71,7 +103,7 @@ def force_links(
 def _one_way_edges(links: Links, sources: NDArray[np.int32]) -> NDArray[np.int64]:
     """The missing links back, each as `row << 32 | target`."""
     edges = np.empty(len(sources) * DEGREE, np.int64)
-    return edges[: _list_one_way_edges(links, sources, edges)].copy()
+    return edges[: _list_one_way_edges(links, sources, edges)]
 
 
 @kernel
@@ -108,7 +140,7 @@ def _add_edges(
             at += 1
         if count > DEGREE:
             kept = _removed_last(start_of(offered), count, start_of(roles), len(roles))
-            offer = start_of(offered), kept
+            offer = start_of(offered), kept, (own, 0)
             _choose_among(vectors, row, offer, np.int64(_PRUNED), start_of(scratch), own)
             _top_up(own, ahead(start_of(offered), kept), count - kept)
         else:
@@ -138,12 +170,12 @@ def _top_up(own: Pointer, removed: Pointer, count: int) -> None:
 
 @kernel
 def _choose(
-    address: int, rows: NDArray[np.int32], candidates: Links, most: int, out: Links
+    address: int, rows: NDArray[np.int32], candidates: Links, most: int, guests: Mask, out: Links
 ) -> None:
     vectors, width = store_at(address), candidates.shape[1]
     scratch = np.empty(_scratch_size(vectors, width), np.float32)
     for place in range(len(rows)):
-        offer = ahead(start_of(candidates), place * width), width
+        offer = ahead(start_of(candidates), place * width), width, (start_of(guests), len(guests))
         chosen = ahead(start_of(out), place * DEGREE)
         _choose_among(vectors, np.int64(rows[place]), offer, most, start_of(scratch), chosen)
     keep_until_here(scratch)
@@ -158,8 +190,8 @@ def _scratch_size(vectors: Record, width: int) -> int:
 def _choose_among(
     vectors: Record, row: int, offer: Any, most: int, scratch: Pointer, out: Pointer
 ) -> None:
-    """Fill out (DEGREE,) from `offer`, which is a pointer to candidates and their number."""
-    offered, width = offer
+    """Fill out (DEGREE,) from `offer`, which is the candidates, their number and the guests."""
+    offered, width, guests = offer
     keys, squares, gaps = (
         recast(scratch, np.int64),
         ahead(scratch, 2 * width),
@@ -173,9 +205,12 @@ def _choose_among(
     start_choosing(work, count)
     chosen, fewest = 0, min(most, FEWEST)
     for relax, limit in ((np.float32(1), most), (_RELAX, most), (np.float32(1e6), fewest)):
-        chosen = choose(vectors, points, (near, squares, count), work, chosen, limit, relax)
+        chosen = choose(vectors, points, (near, squares, count, guests), work, chosen, limit, relax)
     for slot in range(DEGREE):
         out[slot] = near[work[2][slot]] if slot < chosen else -1
+    for at in range(count if guests[1] else 0):
+        if gaps[at] == KEPT and is_guest(guests, near[at]) and chosen < DEGREE:
+            out[chosen], chosen = near[at], chosen + 1
 
 
 @inline

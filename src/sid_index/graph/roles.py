@@ -10,5 +10,3 @@ WAYPOINT = 1  # removed, but walks still pass through it
 LEAVING = 2  # links to it are replaced by the present sweep
 UNLINKED = 4  # a copy of a node, a loose row or a free slot
 HAS_HEIR = 8  # a copy has taken its place, and is its first link
-
-ALL_NODES: Roles = np.empty(0, np.uint8)

@@ -17,7 +17,17 @@ from sid_index.kernels.memory import (
     start_of,
 )
 from sid_index.kernels.products import REGISTER, SUMS, add_byte_products
-from sid_index.kernels.simd import at_most, load, lowest_bit, reinterpret, splat, store, to_floats
+from sid_index.kernels.simd import (
+    at_most,
+    least,
+    load,
+    lowest_bit,
+    reinterpret,
+    smaller,
+    splat,
+    store,
+    to_floats,
+)
 from sid_index.kernels.structs import Record
 from sid_index.kernels.threads import for_chunks, thread_count
 from sid_index.neighbours.shortlists import (
@@ -41,6 +51,8 @@ from sid_index.search.vectors import BUFFER_SLACK, Floats, Vectors, store_at
 
 CellIds = NDArray[np.uint16]  # which NumPy sorts by radix
 
+NO_LEADERS = np.empty(0, np.int32)
+
 _CELLS_PER_ROOT = 1.5  # cells, over the square root of the number of rows
 _TRAINING_ROWS, _TRAINING_STEPS = 20, 3  # rows per cell
 _MOST_STRETCH = 8
@@ -48,6 +60,8 @@ _ROUTED_AT_ONCE = 1024
 _PANEL, _TILE = 2 * SUMS, 4  # stored rows and queries in one product
 _PANEL_TERMS = 3  # STEP, SHIFT and BASE
 _CACHED_BYTES = 1 << 18
+_BLOCK = 32  # estimates that are tested together
+_LARGEST = np.finfo(np.float32).max
 
 
 class Cells:
@@ -69,7 +83,7 @@ class Cells:
                 encode(vectors, rows[start:stop], self.centre), self._centroids, last
             )
             everyone = np.arange(stop - start), np.array([0, stop - start])
-            _probe(lists.address, np.array([0, self.count]), *everyone)
+            _probe(lists.address, np.array([0, self.count]), *everyone, NO_LEADERS)
             cells[:, start:stop] = (lists.keys[:, first:] & PLACE).T
 
         for_chunks(work, len(rows), _ROUTED_AT_ONCE)
@@ -79,12 +93,18 @@ class Cells:
         """Where each cell starts among rows that are sorted by cell, and where the last ends."""
         return np.append(0, np.bincount(cells, minlength=self.count).cumsum())
 
-    def probe(self, lists: Shortlists, stored_starts: NDArray[np.int64], cells: CellIds) -> None:
-        """Offer each query the rows of one cell. So no two threads share a query."""
+    def probe(
+        self, lists: Shortlists, stored_starts: NDArray[np.int64], cells: CellIds, leaders: Ids
+    ) -> None:
+        """Offer each query the rows of one cell. So no two threads share a query.
+
+        `leaders`, unless empty, gets the row in that cell that is nearest to each query.
+        """
         queries, starts = np.argsort(cells, kind="stable"), self.starts(cells)
 
         def work(first: int, last: int) -> None:
-            _probe(lists.address, stored_starts[first : last + 1], queries, starts[first:])
+            own = stored_starts[first : last + 1]
+            _probe(lists.address, own, queries, starts[first:], leaders)
 
         for_chunks(work, self.count, self.count // (16 * thread_count()) + 1)
 
@@ -106,7 +126,11 @@ def _among_members(centroids: Floats, sample: Floats, middle: Floats) -> Floats:
 
 @kernel
 def _probe(
-    address: int, stored_starts: NDArray[Any], queries: NDArray[Any], query_starts: NDArray[Any]
+    address: int,
+    stored_starts: NDArray[Any],
+    queries: NDArray[Any],
+    query_starts: NDArray[Any],
+    leaders: Ids,
 ) -> None:
     lists = shortlists_at(address)
     stored = codes_at(lists.stored)
@@ -116,18 +140,27 @@ def _probe(
     most = (_CACHED_BYTES // (4 * panel_words) + 1) * _PANEL
     memory = np.zeros(4 * panel_words * (most // _PANEL + 1), np.uint8)
     panels = recast(line_start(start_of(memory)), np.int32)
-    scratch = np.empty(_TILE * _PANEL + 2 * (dim + BUFFER_SLACK), np.float32)
+    lows = np.empty((_TILE, most + _BLOCK), np.float32)
+    buffer = np.empty(2 * (dim + BUFFER_SLACK), np.float32)
+    leading = np.empty(len(leaders), np.float32)
     for cell in range(len(stored_starts) - 1):
         asking = ahead(start_of(queries), query_starts[cell])
         count = query_starts[cell + 1] - query_starts[cell]
         for first in range(stored_starts[cell], stored_starts[cell + 1] if count else 0, most):
-            last = min(first + most, stored_starts[cell + 1])
-            _pack(stored, first, last, quads, panels)
+            size = min(most, stored_starts[cell + 1] - first)
+            _pack(stored, first, first + size, quads, panels)
             for tile in range(0, count, _TILE):
                 _prefetch_tile(lists, asking, tile + _TILE, count)
-                rows = panels, quads, first, last
-                _offer_to_tile(lists, rows, ahead(asking, tile), count - tile, start_of(scratch))
-    keep_until_here((memory, scratch))
+                out = start_of(lows), most + _BLOCK
+                _estimate_tile(lists, (panels, quads, size), ahead(asking, tile), count - tile, out)
+                for member in range(min(_TILE, count - tile)):
+                    query, own = asking[tile + member], ahead(out[0], member * out[1])
+                    store(own, size, splat(np.float32(np.inf), _BLOCK))
+                    low = _offer_all(lists, query, first, size, own, start_of(buffer))
+                    if len(leaders) and (first == stored_starts[cell] or low < leading[query]):
+                        leading[query] = low
+                        leaders[query] = stored.rows[first + _place_of(own, size, low)]
+    keep_until_here((memory, lows, buffer))
 
 
 @inline
@@ -153,12 +186,12 @@ def _prefetch_tile(lists: Record, asking: Pointer, tile: int, count: int) -> Non
 
 
 @inline
-def _offer_to_tile(lists: Record, rows: Any, asking: Pointer, left: int, lows: Pointer) -> None:
-    """Offer the packed rows to the next four of the `left` queries. The last may fill the tile."""
-    (panel, quads, first, last), queries = rows, codes_at(lists.queries)
+def _estimate_tile(lists: Record, rows: Any, asking: Pointer, left: int, out: Any) -> None:
+    """Lower estimates from the next four of the `left` queries. The last may fill the tile."""
+    (panel, quads, size), (lows, stride), queries = rows, out, codes_at(lists.queries)
     a, b = asking[0], asking[min(1, left - 1)]
     c, d = asking[min(2, left - 1)], asking[min(3, left - 1)]
-    for start in range(first, last, _PANEL):
+    for start in range(0, size, _PANEL):
         of_a = of_b = of_c = of_d = (splat(np.int32(0), SUMS), splat(np.int32(0), SUMS))
         for quad in range(quads):
             levels = recast(ahead(panel, quad * _PANEL), np.uint8)
@@ -166,19 +199,10 @@ def _offer_to_tile(lists: Record, rows: Any, asking: Pointer, left: int, lows: P
             of_a, of_b = _add(of_a, both, queries, a, quad), _add(of_b, both, queries, b, quad)
             of_c, of_d = _add(of_c, both, queries, c, quad), _add(of_d, both, queries, d, quad)
         terms = ahead(panel, quads * _PANEL)
-        passed = (
-            _test(lists, a, of_a, terms, lows),
-            _test(lists, b, of_b, terms, ahead(lows, _PANEL)),
-            _test(lists, c, of_c, terms, ahead(lows, 2 * _PANEL)),
-            _test(lists, d, of_d, terms, ahead(lows, 3 * _PANEL)),
-        )
-        if passed[0] | passed[1] | passed[2] | passed[3]:
-            for member in range(min(_TILE, left)):
-                bits = passed[member] & (1 << min(last - start, _PANEL)) - 1
-                while bits:
-                    slot, bits = lowest_bit(bits), bits & bits - 1
-                    low = lows[member * _PANEL + slot]
-                    offer(lists, asking[member], start + slot, low, ahead(lows, _TILE * _PANEL))
+        _finish(of_a, terms, terms_of(queries, a), ahead(lows, start))
+        _finish(of_b, terms, terms_of(queries, b), ahead(lows, start + stride))
+        _finish(of_c, terms, terms_of(queries, c), ahead(lows, start + 2 * stride))
+        _finish(of_d, terms, terms_of(queries, d), ahead(lows, start + 3 * stride))
         panel = ahead(terms, _PANEL_TERMS * _PANEL)
 
 
@@ -191,18 +215,40 @@ def _add(sums: Any, both: Any, queries: Record, query: int, quad: int) -> Any:
 
 
 @inline
-def _test(lists: Record, query: int, sums: Any, terms: Pointer, lows: Pointer) -> int:
-    """Store a panel's lower estimates, and give a bit for each row that might be listed."""
-    own, limit = terms_of(codes_at(lists.queries), query), worst_cost(lists, query)
-    first = _test_lanes(sums[0], terms, own, limit, lows)
-    return first | _test_lanes(sums[1], ahead(terms, SUMS), own, limit, ahead(lows, SUMS)) << SUMS
+def _finish(sums: Any, terms: Pointer, own: Pointer, lows: Pointer) -> None:
+    store(lows, 0, _lower_lanes(sums[0], terms, own))
+    store(lows, SUMS, _lower_lanes(sums[1], ahead(terms, SUMS), own))
 
 
 @inline
-def _test_lanes(sums: Any, terms: Pointer, own: Pointer, limit: float, lows: Pointer) -> int:
+def _lower_lanes(sums: Any, terms: Pointer, own: Pointer) -> Any:
     products = to_floats(sums - load(terms, SHIFT * _PANEL, SUMS) - recast(own, np.int32)[SHIFT])
     floats = recast(terms, np.float32)
     steps, bases = load(floats, STEP * _PANEL, SUMS), load(floats, BASE * _PANEL, SUMS)
-    estimates = lower_estimates(products, steps, bases, own)
-    store(lows, 0, estimates)
-    return at_most(estimates, limit)
+    return lower_estimates(products, steps, bases, own)
+
+
+@inline
+def _offer_all(
+    lists: Record, query: int, first: int, size: int, lows: Pointer, buffer: Pointer
+) -> float:
+    """Offer the rows that might be listed, and return the least of all the estimates."""
+    minima = splat(np.float32(np.inf), _BLOCK)
+    for start in range(0, size, _BLOCK):
+        minima = smaller(load(lows, start, _BLOCK), minima)
+    low = least(minima)
+    for start in range(0, size if low <= worst_cost(lists, query) else 0, _BLOCK):
+        bits = at_most(load(lows, start, _BLOCK), min(worst_cost(lists, query), _LARGEST))
+        while bits:
+            at, bits = start + lowest_bit(bits), bits & bits - 1
+            offer(lists, query, first + at, lows[at], buffer)
+    return low
+
+
+@inline
+def _place_of(values: Pointer, size: int, value: float) -> int:
+    for start in range(0, size, _BLOCK):
+        bits = at_most(load(values, start, _BLOCK), value)
+        if bits:
+            return min(start + lowest_bit(bits), size - 1)
+    return 0

@@ -8,13 +8,12 @@ from numpy.typing import NDArray
 from sid_index.calibration.costs import scan_cost
 from sid_index.calibration.sampling import Sample, without_own
 from sid_index.graph.building import slices_of
-from sid_index.kernels.threads import for_chunks
 from sid_index.neighbours.approximate import SAMPLE, ApproximateSearch, can_vouch_for
 from sid_index.neighbours.shortlists import Ids
 from sid_index.progress import stage
 from sid_index.search.scan import Found, Scanner
 from sid_index.search.stopping import GAVE_UP
-from sid_index.search.vectors import Floats, Vectors, block_rows
+from sid_index.search.vectors import Floats, Vectors
 from sid_index.search.walk import REASON, Walk
 
 Neighbours = tuple[Ids, Floats]  # rows and true distances (m, k), nearest first
@@ -90,12 +89,7 @@ class _Search:
                 reached = now
         if reached < recall:
             return asked
-
-        def work(start: int, stop: int) -> None:
-            best = search.lists.best(np.arange(start, stop, dtype=np.int32), self._k)
-            self.keep(asked[start:stop], best)
-
-        for_chunks(work, len(asked), block_rows(32 * self._k))
+        search.write(self.ids, self.radii)
         return asked[self.ids[asked, -1] < 0]
 
     def _sample(self, asked: Ids) -> Sample:

@@ -57,16 +57,13 @@ _RULE = StructType(
     capacity=INT,
     seen_bits=INT,
     most_seen_bits=INT,
-    from_own_row=INT,
     budget=INT,
     budgets=INT64S,
 )
 rule_at = _RULE.view
 
 
-def stop_rule(
-    k: int, effort: Effort, from_own_row: bool = False, budget: int = NO_LIMIT, beam: int = 0
-) -> Struct:
+def stop_rule(k: int, effort: Effort, budget: int = NO_LIMIT, beam: int = 0) -> Struct:
     """After `budget` estimates, a walk answers with what it has."""
     beam, vouched = max(k, beam, SETTLED), np.isfinite(effort.work)
     ratios = np.where(vouched[:, :, None], effort.ratios, 0).astype(np.float32)
@@ -94,7 +91,6 @@ def stop_rule(
         capacity=4096 + 8 * beam + int(most_work) // 4,
         seen_bits=_bits_for(max(effort.typical_work, 30 * k)),
         most_seen_bits=_bits_for(max(most_work, 30 * k)),
-        from_own_row=from_own_row,
         budget=budget,
         budgets=np.minimum(budgets, budget).astype(np.int64),
     )

@@ -55,7 +55,6 @@ _JOB = StructType(
     "Trace",
     scope=INT,
     depth=INT,
-    from_own_row=INT,
     ks=INT32S,
     k_count=INT,
     truth_count=INT,
@@ -104,7 +103,6 @@ def trace(
     ks: tuple[int, ...],
     deepest: int,
     *,
-    from_own_row: bool = False,
     hidden: NDArray[np.int32] | None = None,
     eligible: Mask | None = None,
     tolerance: float = 2e-4,
@@ -126,7 +124,7 @@ def trace(
         def walk(start: int, stop: int) -> None:
             own = {"worst": np.empty(len(ks), "f4"), "estimates": np.empty(width, "f4")}
             ranks = np.zeros(len(graph.codes), np.int16)
-            job = _JOB(depth=depth, from_own_row=from_own_row, ranks=ranks, **shared, **own)
+            job = _JOB(depth=depth, ranks=ranks, **shared, **own)
             _trace(job.address, which[start:stop])
 
         for_chunks(walk, len(which), max(len(which) // 16, 4))
@@ -162,7 +160,7 @@ def _follow(job: Record, lane: Record, query: int) -> None:
     graph, own, missing = graph_at(scope.graph), np.int64(job.own_rows[query]), job.truth_count
     _prepare(job, query)
     begin(lane, graph, ahead(job.queries, query * store_at(graph.vectors).dim), own, _SEEN_BITS)
-    row = own if job.from_own_row else -1
+    row = -1
     while True:
         if row < 0:
             descend(lane, graph)

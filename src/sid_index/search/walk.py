@@ -98,13 +98,12 @@ class Walk:
     effort: Effort
     allowed: Mask | None = None  # rows that may be returned
     eligible: Mask | None = None  # rows that are allowed, or have a duplicate that is
-    from_own_row: bool = False  # start at the query's own row, and not in the entry tree
     budget: int = NO_LIMIT  # estimates after which a walk stops, whatever its ratio
     beam: int = 0  # the least rank against which the frontier is measured
 
     @cached_property
     def _structs(self) -> tuple[Struct, Struct]:
-        rule = stop_rule(self.k, self.effort, self.from_own_row, self.budget, self.beam)
+        rule = stop_rule(self.k, self.effort, self.budget, self.beam)
         return rule, scope_of(self.graph, self.allowed, self.eligible)
 
     def run(
@@ -221,11 +220,8 @@ def _start(
     lane.query = query
     if is_set(extras.ceilings):
         lane.ceiling = as_estimate(extras.ceilings[query], coder, point, graph.form, graph.radius)
-    if rule.from_own_row:
-        lane.expanding, lane.phase = own, _EXPANDING
-    else:
-        descend(lane, graph)
-        lane.phase = _DECIDING
+    descend(lane, graph)
+    lane.phase = _DECIDING
 
 
 @inline
