@@ -1,10 +1,10 @@
-"""Exact distances between float vectors."""
+"""Exact distances from a float vector to one of floats or of bytes."""
 
 import numpy as np
 
 from sid_index.kernels.compiler import inline
 from sid_index.kernels.memory import Pointer
-from sid_index.kernels.simd import load, load_before, splat, total
+from sid_index.kernels.simd import load, load_before, splat, to_floats, total
 
 _STEP = 32  # several registers, so that one addition need not wait for the last
 
@@ -13,10 +13,10 @@ _STEP = 32  # several registers, so that one addition need not wait for the last
 def squared_l2(a: Pointer, b: Pointer, dim: int) -> float:
     sums, whole = splat(np.float32(0), _STEP), dim & -_STEP
     for at in range(0, whole, _STEP):
-        gap = load(a, at, _STEP) - load(b, at, _STEP)
+        gap = load(a, at, _STEP) - to_floats(load(b, at, _STEP))
         sums = sums + gap * gap
     if whole < dim:
-        gap = load_before(a, whole, _STEP, dim) - load_before(b, whole, _STEP, dim)
+        gap = load_before(a, whole, _STEP, dim) - to_floats(load_before(b, whole, _STEP, dim))
         sums = sums + gap * gap
     return total(sums)
 
@@ -25,9 +25,11 @@ def squared_l2(a: Pointer, b: Pointer, dim: int) -> float:
 def dot(a: Pointer, b: Pointer, dim: int) -> float:
     sums, whole = splat(np.float32(0), _STEP), dim & -_STEP
     for at in range(0, whole, _STEP):
-        sums = sums + load(a, at, _STEP) * load(b, at, _STEP)
+        sums = sums + load(a, at, _STEP) * to_floats(load(b, at, _STEP))
     if whole < dim:
-        sums = sums + load_before(a, whole, _STEP, dim) * load_before(b, whole, _STEP, dim)
+        sums = sums + load_before(a, whole, _STEP, dim) * to_floats(
+            load_before(b, whole, _STEP, dim)
+        )
     return total(sums)
 
 

@@ -157,6 +157,8 @@ def to_floats(_: Any, vector: Any) -> Any:
     result = Vector(types.float32, vector.count)
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        if vector.is_float:
+            return args[0]
         convert = builder.sitofp if vector.dtype.signed else builder.uitofp
         return convert(args[0], context.get_value_type(result))
 

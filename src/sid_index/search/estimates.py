@@ -3,6 +3,7 @@
 import numpy as np
 
 from sid_index.kernels.compiler import inline
+from sid_index.kernels.cpu import LINE
 from sid_index.kernels.distances import dot
 from sid_index.kernels.memory import FLOAT, INT8S, Pointer, ahead, recast
 from sid_index.kernels.products import (
@@ -145,8 +146,10 @@ def estimate(
     probe: Record, coder: Record, codes: Pointer, rows: Pointer, count: int, out: Pointer
 ) -> None:
     """Estimate squared distances to `count` rows. Both arrays are read up to a multiple of four."""
-    # With the bits a constant, the compiler makes one tight loop for each.
-    if coder.bits == 4:
+    # With the bits a constant, and the commonest width, the compiler makes a tight loop for each.
+    if coder.bits == 4 and coder.width == LINE:
+        _estimate(probe, codes, rows, count, out, np.int64(4), np.int64(LINE))
+    elif coder.bits == 4:
         _estimate(probe, codes, rows, count, out, np.int64(4), coder.width)
     elif coder.bits == 2:
         _estimate(probe, codes, rows, count, out, np.int64(2), coder.width)

@@ -57,13 +57,22 @@ def insert(pool: Pointer, size: int, key: int) -> int:
     at = size & -BLOCK
     store(pool, at + BLOCK, splat(END, BLOCK))
     block = load(doubles, at, BLOCK)
-    while pool[at - 1] > key:
-        before = load(doubles, at - BLOCK, BLOCK)
-        store(doubles, at, shifted_in(before, block))
-        block, at = before, at - BLOCK
-    moved = shifted_in(splat(0.0, BLOCK), block)
-    store(doubles, at, smaller(block, larger(moved, double)))
-    at += count_bits(at_most(block, double))
+    if size < 64:
+        below = 0
+        while at >= 0:
+            before = load(doubles, at - BLOCK, BLOCK)
+            store(doubles, at, smaller(block, larger(shifted_in(before, block), double)))
+            below += count_bits(at_most(block, double))
+            block, at = before, at - BLOCK
+        at = below
+    else:
+        while pool[at - 1] > key:
+            before = load(doubles, at - BLOCK, BLOCK)
+            store(doubles, at, shifted_in(before, block))
+            block, at = before, at - BLOCK
+        moved = shifted_in(splat(0.0, BLOCK), block)
+        store(doubles, at, smaller(block, larger(moved, double)))
+        at += count_bits(at_most(block, double))
     if pool[at - 1] | WAITING != key:
         return at
     for later in range(at, size + 1):  # rare: the table of visits forgot this row

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.kernels.compiler import inline, kernel
-from sid_index.kernels.distances import dot, exact_cost
+from sid_index.kernels.distances import dot
 from sid_index.kernels.memory import (
     FLOATS,
     INT,
@@ -44,7 +44,7 @@ from sid_index.search.vectors import (
     Floats,
     Rows,
     Vectors,
-    decoded,
+    cost_to_row,
     prefetch_vector,
     store_at,
 )
@@ -300,7 +300,7 @@ def _confirm_all(
 def _confirm(scan: Record, batch: Any, query: int, row: int) -> None:
     queries, best, k, buffer = batch
     vectors, heap = store_at(scan.vectors), ahead(best, query * k)
-    vector, dim = decoded(vectors, row, buffer), vectors.dim
-    key = make_key(exact_cost(ahead(queries, query * dim), vector, dim, scan.by_product), row)
+    point = ahead(queries, query * vectors.dim)
+    key = make_key(cost_to_row(vectors, point, row, buffer, scan.by_product != 0), row)
     if key < heap[0]:
         replace_worst(heap, k, key)

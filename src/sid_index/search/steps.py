@@ -4,7 +4,6 @@ import numpy as np
 
 from sid_index.kernels.compiler import inline
 from sid_index.kernels.cpu import LINE
-from sid_index.kernels.distances import exact_cost
 from sid_index.kernels.memory import (
     FLOAT,
     FLOATS,
@@ -20,7 +19,7 @@ from sid_index.kernels.memory import (
     prefetch_bytes,
     recast,
 )
-from sid_index.kernels.simd import at_most, least, load, lowest_bit, splat, store
+from sid_index.kernels.simd import at_most, least, load, lowest_bit, smaller, splat, store
 from sid_index.kernels.structs import Record, StructType
 from sid_index.search.codes import coder_at
 from sid_index.search.entries import FAN
@@ -49,7 +48,7 @@ from sid_index.search.pool import (
     row_of,
 )
 from sid_index.search.scope import is_eligible
-from sid_index.search.vectors import decoded, prefetch_vector, store_at
+from sid_index.search.vectors import cost_to_row, prefetch_vector, store_at
 
 SETTLED = 6  # once this many of the best are expanded, they say how hard the query is
 _LEAST_SQUARE = np.float32(1e-30)
@@ -71,6 +70,7 @@ _LANE = StructType(
     reach=FLOAT,
     banned=INT,
     work=INT,
+    steps=INT,
     hardness=FLOAT,
     radius_ratio=FLOAT,
     point=FLOATS,
@@ -129,7 +129,7 @@ def begin(lane: Record, graph: Record, query: Pointer, banned: int, seen_bits: i
     )
     forget_visits(lane, seen_bits)
     clear(lane.pool)
-    lane.size = lane.cursor = lane.work = 0
+    lane.size = lane.cursor = lane.work = lane.steps = 0
     lane.point, lane.reach, lane.ceiling, lane.banned = query, MOST, np.inf, banned
     lane.hardness, lane.radius_ratio, lane.fetched, lane.is_mixed = -1, 0, -1, False
 
@@ -157,6 +157,18 @@ def descend(lane: Record, graph: Record) -> None:
     lane.fresh_count, lane.work = FAN, FAN * graph.depth
     if graph.exact:
         _score_exactly(lane, graph)
+    _keep_nearest(estimates)
+
+
+@inline
+def _keep_nearest(estimates: Pointer) -> None:
+    """Drop the far entries, which would only pass through the pool. At least four stay."""
+    minima = load(estimates, 0, 4)
+    for at in range(4, FAN, 4):
+        minima = smaller(load(estimates, at, 4), minima)
+    limit = -least(minima * np.float32(-1))
+    for at in range(FAN):
+        estimates[at] = estimates[at] if estimates[at] <= limit else np.float32(np.inf)
 
 
 @inline
@@ -262,8 +274,10 @@ def take_next(lane: Record, graph: Record) -> int:
     """The best waiting row, which now counts as expanded. Its links are on their way."""
     pool, cursor = lane.pool, lane.cursor
     key = pool[cursor]
-    pool[cursor] = key - WAITING
+    pool[cursor], lane.steps = key - WAITING, lane.steps + 1
     prefetch_links(graph, row_of(key))
+    if lane.hardness < 0:  # `settle` reads those of expanded rows
+        prefetch(ahead(graph.traits, 2 * row_of(key)))
     return row_of(key)
 
 
@@ -312,7 +326,7 @@ def prefetch_best(lane: Record, graph: Record) -> None:
 
 @inline
 def cost_of(graph: Record, vectors: Record, query: Pointer, row: int, buffer: Pointer) -> float:
-    return exact_cost(query, decoded(vectors, row, buffer), vectors.dim, graph.form != EUCLIDEAN)
+    return cost_to_row(vectors, query, row, buffer, graph.form != EUCLIDEAN)
 
 
 @inline

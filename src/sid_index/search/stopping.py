@@ -123,8 +123,10 @@ def reason_to_stop(rule: Record, lane: Record, scope: Record, affordable: int) -
     if settled:
         anchor = min(anchor, max(lane.ceiling, estimate_of(pool[0])))
     lane.reach = min(max(anchor * lane.kept_ratio, anchor + lane.margin * np.sqrt(anchor)), MOST)
-    if lane.size * _ESTIMATES_PER_STEP > lane.budget:  # no more rows can be expanded
-        last = estimate_of(pool[max(lane.budget // _ESTIMATES_PER_STEP, place)])
+    if (lane.size - lane.steps) * 12 > lane.budget - lane.work:  # no more rows can be expanded
+        last = estimate_of(
+            pool[min(max(lane.steps + (lane.budget - lane.work) // 12, place), lane.size)]
+        )
         lane.reach = min(lane.reach, max(last, anchor + lane.margin * np.sqrt(anchor)))
     lane.size = trim(pool, lane.size, lane.reach)
     frontier = estimate_of(pool[min(lane.cursor, lane.size)])

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from sid_index.checks import check_finite, check_size
 from sid_index.kernels.compiler import inline, kernel
+from sid_index.kernels.distances import exact_cost
 from sid_index.kernels.memory import (
     BYTES,
     FLOATS,
@@ -191,6 +192,17 @@ def decoded(vectors: Record, row: int, buffer: Pointer) -> Pointer:
     elif vectors.form == _CODED:
         _look_up(vectors, source, buffer)
     return in_place_or(vectors, row, buffer)
+
+
+@inline
+def cost_to_row(
+    vectors: Record, query: Pointer, row: int, buffer: Pointer, by_product: bool
+) -> float:
+    """`exact_cost` of the `decoded` row. Bytes are read where they lie, which is quicker."""
+    if vectors.form == _UINT8:
+        source = ahead(vectors.data, row * vectors.row_bytes)
+        return exact_cost(query, source, vectors.dim, by_product)
+    return exact_cost(query, decoded(vectors, row, buffer), vectors.dim, by_product)
 
 
 @inline

@@ -69,7 +69,7 @@ NO_ROWS, NO_COSTS = np.empty(0, np.int32), np.empty(0, np.float32)
 NO_CONDITION: Program = np.empty(0, np.int64)
 ONE_CALL = 16  # queries that are not worth spreading over threads
 
-_LANES = 4
+_LANES = 5
 _IDLE, _EXPANDING, _SCORING, _DECIDING, _CONFIRMING = range(5)
 
 _MOST_LOG = np.float32(32)  # of a signal, so that one odd query cannot swamp a mean
@@ -195,9 +195,10 @@ def _take_turns(
         if lane.phase == _IDLE and started < count:
             _start(rule, graph, extras, lane, batch[0], started)
             started += 1
-        elif lane.phase == _SCORING:
-            score(lane, graph)
-            lane.phase = _DECIDING
+        following = lane_at(first + turn * size)
+        if following.phase == _SCORING:  # a turn early, so that nothing waits for the sums
+            score(following, graph)
+            following.phase = _DECIDING
         if lane.phase == _DECIDING:
             admit(lane, scope, within_reach(lane))
             _decide(rule, scope, lane, affordable)
