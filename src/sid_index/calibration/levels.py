@@ -79,6 +79,13 @@ class Levels:
         others = (each for each in self.entries if (each.k, each.recall, each.filtered) != asked)
         return replace(self, entries=(*others, Level(*asked, min(usual, MOST), min(unusual, MOST))))
 
+    def with_refined(self, known: Traffic, refined: Traffic) -> Self:
+        """With a better description of the same traffic."""
+        traffic, sampled = (
+            refined if each == known else each for each in (self.traffic, self.sampled)
+        )
+        return replace(self, traffic=traffic, sampled=sampled)
+
     def at_least(self, other: "Levels") -> Self:
         """With every raise of `other`."""
         levels = self

@@ -1,5 +1,6 @@
 """The immutable table of efforts, over k, recall, band and class."""
 
+import math
 import statistics
 from bisect import bisect_left
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.calibration.fitting import Cell
+from sid_index.calibration.levels import STEPS, recall_at
 from sid_index.search.effort import ANY_DEPTH, Effort
 from sid_index.search.vectors import Floats
 
@@ -26,10 +28,16 @@ class Table:
     ratios: Floats  # (2, ks, recalls, bands, classes): the careful efforts, then the trusting
     margins: Floats  # (2, ks, recalls, bands)
     work: Floats  # the same shape; inf where no walk keeps the recall
+    wear: float = 1.0  # of the graph that it was fitted on
     rules: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)  # a cache
 
     def is_unusual(self, radius_ratios: Floats) -> NDArray[np.bool_]:
         return radius_ratios >= self.band_cuts[self.usual_bands - 1]
+
+    def after_wear(self, recalls: tuple[float, float], wear: float) -> tuple[float, float]:
+        """What to ask for, so that a graph which has worn further still gives these recalls."""
+        level = max(round(STEPS * math.log2(wear / self.wear)), 0)
+        return recall_at(recalls[0], level), recall_at(recalls[1], level)
 
     def effort(
         self, k: int, recalls: tuple[float, float], trusted: bool, filtered: bool = False
@@ -59,7 +67,14 @@ class Table:
         most = self.budgets[below : above + 1, columns.clip(max=len(self.recalls) - 1), [0, 1]]
         budgets = most.max(axis=0).repeat([self.usual_bands, len(first.work) - self.usual_bands])
         return Effort(
-            ratios, work, margins[:: len(depths)], typical, *cuts, np.array(depths), budgets
+            ratios,
+            work,
+            margins[:: len(depths)],
+            typical,
+            *cuts,
+            np.array(depths),
+            budgets,
+            self.usual_bands,
         )
 
     def _beyond_region(self, k: int, cells: dict[int, Cell], deeper: range) -> list[Cell]:

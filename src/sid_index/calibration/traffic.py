@@ -31,7 +31,10 @@ TYPICAL_KS, HIGHEST_RECALL = (1, 10), 0.99  # at which efforts are compared, bes
 _MOST_ADDED = 0.85  # of the allowed misses; the rest is for those of the deep walk itself
 _BLOCK, _LAST_VERDICT, _MOST_ERRORS = 256, 1024, 2.4
 _GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread evenly, with no period
-_WINDOWS, _ERRORS = (32, 128, 1024), 4.2  # each running mean is as steady as that of so many
+_WINDOWS = (32, 128, 512)  # each running mean becomes as steady as that of so many queries
+_ERRORS = (4.2, 4.0, 3.8)  # by which it may stray; the short ones are looked at more often
+_LEAST_SHIFT = 0.15  # standard deviations; large batches would show shifts that do no harm
+_WELL_KNOWN = 1024  # queries whose signals replace those of a verdict's few
 _BRIEF, _WIDENING, _WIDEST = 8192, 1.5, 8.0
 _RETRY_AFTER = 100_000  # untrusted queries, since a verdict can be bad luck
 
@@ -46,6 +49,18 @@ def traffic_of(added: NDArray[Any], signals: Floats, errors: float) -> Traffic |
     return Traffic(tuple(means), tuple(deviations), len(added), trusted)
 
 
+class _RunningMeans:
+    def __init__(self, traffic: Traffic, window: int) -> None:
+        self.values, self._window = list(traffic.means), window
+        self.variance = 0.0  # as a share of one query's
+
+    def add(self, sums: Sequence[float], count: int) -> None:
+        weight, values = count / (count + self._window / 2), self.values
+        for at, total in enumerate(sums):
+            values[at] += weight * (total / count - values[at])
+        self.variance = weight**2 / count + (1 - weight) ** 2 * self.variance
+
+
 class TrafficWatch:
     """It keeps `check.levels.traffic` up to date. Threads that race can only blur a mean."""
 
@@ -54,7 +69,8 @@ class TrafficWatch:
         self._compared: list[tuple[NDArray[Any], Floats]] = []
         self._gathered: list[Floats] = []
         self._gathered_count = self._sent = self._followed = self._round = 0
-        self._means: list[list[float]] = []
+        self._means: list[_RunningMeans] = []
+        self._sums: list[float] = []
         self._known: Traffic | None = None
         self._slack = 1.0
 
@@ -62,11 +78,10 @@ class TrafficWatch:
         self, queries: Floats, search: Callable[[], tuple[Answer, Floats]], compare: Comparison
     ) -> Answer:
         """`search` reads the levels, answers all the queries, and gives their signals too."""
-        was_known = self._check.levels.traffic is not None
-        if not was_known:
+        if self._check.levels.traffic is None:
             self._judge(queries, compare)
         answer, signals = search()
-        if was_known and self.follow(signals.sum(axis=0).tolist(), len(signals)):
+        if self.follow(signals.sum(axis=0).tolist(), len(signals)):
             self._judge(queries, compare)
             return search()[0]
         return answer
@@ -77,19 +92,29 @@ class TrafficWatch:
             return False
         if traffic is not self._known:
             self._known, self._followed = traffic, 0
-            self._means = [list(traffic.means) for _ in _WINDOWS]
+            self._means = [_RunningMeans(traffic, window) for window in _WINDOWS]
+            self._sums = [0.0] * len(sums)
         self._followed += count
         moved = not traffic.trusted and self._followed - count > _RETRY_AFTER
-        for means, window in zip(self._means, _WINDOWS, strict=True):
-            for at, total in enumerate(sums):
-                means[at] += (total - count * means[at]) / (count + window / 2)
-            moved = moved or _differs(traffic, means, window)
+        for means, errors in zip(self._means, _ERRORS, strict=True):
+            means.add(sums, count)
+            moved = moved or _differs(traffic, means.values, means.variance, errors)
         if moved:
             # Traffic that comes in bursts moves often, and would never leave probation.
             brief = traffic.trusted and self._followed < _BRIEF
             self._slack = min(traffic.slack * _WIDENING, _WIDEST) if brief else 1.0
             self._check.revise(lambda levels: replace(levels, traffic=None))
+        elif traffic.count < _WELL_KNOWN:
+            self._refine(traffic, sums)
         return moved
+
+    def _refine(self, traffic: Traffic, sums: Sequence[float]) -> None:
+        """A small shift shows only against means that are known well."""
+        self._sums = [known + new for known, new in zip(self._sums, sums, strict=True)]
+        if (count := self._followed) >= _WELL_KNOWN:
+            means = tuple(total / count for total in self._sums)
+            self._known = refined = replace(traffic, means=means, count=count)
+            self._check.revise(lambda levels: levels.with_refined(traffic, refined))
 
     def _judge(self, queries: Floats, compare: Comparison) -> None:
         """A large batch is judged now, on queries from all over it. Others are gathered first."""
@@ -138,13 +163,13 @@ def _with_verdict(levels: Levels, traffic: Traffic) -> Levels:
     """Traffic like the sample that the levels were tuned on gets their cuts again."""
     sampled = levels.sampled
     is_alike = sampled is not None and sampled.trusted == traffic.trusted
-    if sampled is not None and is_alike and not _differs(sampled, traffic.means, traffic.count):
+    if sampled and is_alike and not _differs(sampled, traffic.means, 1 / traffic.count, _ERRORS[0]):
         traffic = sampled
     return replace(levels, traffic=traffic)
 
 
-def _differs(traffic: Traffic, means: Sequence[float], count: int) -> bool:
-    limit = traffic.slack * _ERRORS * math.sqrt(1 / count + 1 / traffic.count)
+def _differs(traffic: Traffic, means: Sequence[float], variance: float, errors: float) -> bool:
+    limit = traffic.slack * max(errors * math.sqrt(variance + 1 / traffic.count), _LEAST_SHIFT)
     for mean, known, deviation in zip(means, traffic.means, traffic.deviations, strict=True):
         if not abs(mean - known) <= limit * deviation:
             return True

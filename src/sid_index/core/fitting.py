@@ -102,7 +102,7 @@ def calibrated(state: State) -> State:
     with serial_blas():
         table = calibrate(state.graph, nodes, *promise, settings.seed, eligible)
     release_freed_memory()
-    return state.evolved(table=table)
+    return state.evolved(table=replace(table, wear=state.wear))
 
 
 def remeasured(state: State) -> State:

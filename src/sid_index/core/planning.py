@@ -58,7 +58,7 @@ class Plan:
         count = state.live_count if allowed is None else int(np.count_nonzero(allowed))
         filtered = conditional or allowed is not None or state.live is not None
         self.rule, self.work = (
-            _rule_for(state, (k, recalls, trusted, filtered)) if count > k else _NO_RULE
+            _rule_for(state, k, recalls, trusted, filtered) if count > k else _NO_RULE
         )
         self.walks, self.affordable = False, 0  # the estimates after which a walk gives up
         if state.graph is not None and self.rule is not None:
@@ -152,16 +152,17 @@ _NO_RULE: tuple[Struct | None, float] = None, np.inf
 
 
 def _rule_for(
-    state: State, asked: tuple[int, tuple[float, float], bool, bool]
+    state: State, k: int, recalls: tuple[float, float], trusted: bool, filtered: bool
 ) -> tuple[Struct | None, float]:
     """And the estimates of a typical walk without a filter. Both last as long as the table."""
     if (table := state.table) is None:
         return _NO_RULE
+    asked = k, table.after_wear(recalls, state.wear), trusted, filtered
     if (known := table.rules.get(asked)) is None:
         if len(table.rules) > _MOST_RULES:
             table.rules.clear()
         effort = table.effort(*asked)
-        known = _NO_RULE if effort is None else (stop_rule(asked[0], effort), effort.typical_work)
+        known = _NO_RULE if effort is None else (stop_rule(k, effort), effort.typical_work)
         table.rules[asked] = known
     return known
 

@@ -67,7 +67,7 @@ def _recoded(graph: Graph, nodes: NDArray[np.int32], rng: np.random.Generator) -
     """The unit stays, since the stored radii are in it."""
     vectors, unit = graph.vectors, graph.coder.unit
     spectrum = measure_spectrum(vectors, nodes, rng)
-    coder = Coder.fit(spectrum, best_shape(spectrum, vectors.data.strides[0]), rng)
+    coder = Coder.fit(spectrum, best_shape(spectrum, vectors.data.strides[0], graph.exact), rng)
     coder = replace(coder, unit=unit, floor=coder.floor * (unit / coder.unit) ** 2)
     return replace(
         graph, coder=coder, codes=aligned_copy(coder.encode(vectors), ROOM * len(vectors))

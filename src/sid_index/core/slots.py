@@ -8,9 +8,12 @@ from numpy.typing import NDArray
 
 from sid_index.core.growth import renew
 from sid_index.core.ledger import Epoch
+from sid_index.core.nearest import NEAREST, nearest_nodes
 from sid_index.core.state import CARRIED, REMOVED, State
 from sid_index.graph.deleting import mend, redirected
+from sid_index.graph.roles import NODE
 from sid_index.kernels.memory import aligned, aligned_copy, extended
+from sid_index.search.entries import FAN, Entries
 from sid_index.search.graph import Graph
 from sid_index.search.vectors import ROOM, Vectors
 from sid_index.versions import rewritten
@@ -102,9 +105,15 @@ def _swept(state: State, count: int, watched_too: bool = False) -> State:
 
 
 def _with_new_entries(state: State) -> State:
-    assert state.graph is not None
-    entries = redirected(state.graph, state.ledger.roles)
-    return state.evolved(graph=replace(state.graph, entries=entries))
+    """Upper entries go to the very nearest nodes, which may be all that is left of a region."""
+    graph, roles = state.graph, state.ledger.roles
+    assert graph is not None
+    rows = graph.entries.rows.copy()
+    upper = rows[: 1 + FAN]
+    if (lost := roles[upper] != NODE).any() and state.ledger.nodes > NEAREST.k:
+        upper[lost] = nearest_nodes(state, NEAREST, state.vectors.take(upper[lost]))[0][:, 0]
+        graph = replace(graph, entries=Entries.of(rows, graph.codes))
+    return state.evolved(graph=replace(graph, entries=redirected(graph, roles)))
 
 
 def _with_own_vectors(state: State, more: Vectors) -> State:

@@ -4,6 +4,7 @@ Successive states share the large arrays. A change writes to them only where no 
 in use has a live row, and to links, which walks may see change. So hold a state, not its arrays.
 """
 
+import math
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, Self
@@ -24,6 +25,7 @@ from sid_index.search.vectors import Floats, Vectors
 
 LIVE, HIDDEN, REMOVED = range(3)  # a hidden row can come back; a free slot counts as removed
 PERCENTILES = 256
+_MOST_WEAR = 1.1
 
 
 @dataclass(frozen=True)
@@ -170,6 +172,15 @@ class State:
         if ledger is None or ledger.epoch is not self.epoch:
             return 0
         return int(ledger.unmeasured_count)
+
+    @property
+    def wear(self) -> float:
+        """How many times as much a walk may miss, for the rows that came and went since the fit.
+
+        A fit chooses all links together. Each later change only mends them where it happens.
+        """
+        changed = max(2 * self.arrived - self.fitted - self.node_count, 0)
+        return 1 + _MOST_WEAR * math.sqrt(min(changed / max(self.fitted, 1), 1))
 
     @property
     def partitions(self) -> NDArray[np.int64]:

@@ -30,8 +30,8 @@ def new_graph(vectors: Vectors, nodes: Rows, links: Links, rng: np.random.Genera
     """These links, with codes and entries over the rows `nodes`."""
     with stage("Choosing and making codes"):
         spectrum = measure_spectrum(vectors, nodes, rng)
-        shape = best_shape(spectrum, row_bytes := vectors.data.strides[0])
-        coder, exact = Coder.fit(spectrum, shape, rng), is_too_coarse(spectrum, shape, row_bytes)
+        exact = is_too_coarse(spectrum, row_bytes := vectors.data.strides[0])
+        coder = Coder.fit(spectrum, best_shape(spectrum, row_bytes, exact), rng)
         codes = coder.encode(vectors)
         entries = Entries.of(entry_tree(vectors, nodes, rng), codes)
     return Graph(vectors, coder, codes, links, entries, exact=exact)

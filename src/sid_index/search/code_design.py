@@ -142,17 +142,18 @@ def blur_of(spectrum: Spectrum, shape: Shape) -> float:
     return error_of(spectrum, shape) / spectrum.gap_variance.sum() * spectrum.dimension / 2
 
 
-def best_shape(spectrum: Spectrum, vector_bytes: int) -> Shape:
-    """The shape that makes a typical search quickest."""
-    dim = len(spectrum.variance)
+def best_shape(spectrum: Spectrum, vector_bytes: int, exact: bool = False) -> Shape:
+    """The shape that makes a typical search quickest. An `exact` walk only starts by the codes."""
+    dim = LINE if exact else len(spectrum.variance)
     widest = min(dim, 2 * vector_bytes)  # a quarter of floats, and in keeping with compressed rows
     widths = range(LINE, np.clip(widest, LINE, LINE * _MOST_LINES) + 1, LINE)
     shapes = (Shape(bits, width) for bits in GRID_STEP for width in widths)
     return min(shapes, key=lambda shape: _cost(spectrum, shape, vector_bytes))
 
 
-def is_too_coarse(spectrum: Spectrum, shape: Shape, vector_bytes: int) -> bool:
+def is_too_coarse(spectrum: Spectrum, vector_bytes: int) -> bool:
     """Whether a walk on the vectors themselves is quicker, as it is inside tight clusters."""
+    shape = best_shape(spectrum, vector_bytes)
     typical, dense = (_cost(spectrum, shape, vector_bytes, each) for each in (1, spectrum.density))
     exact = _estimates(spectrum) * _per_distance(spectrum, vector_bytes)
     return exact < (1 - _DENSE_SHARE) * typical + _DENSE_SHARE * dense

@@ -36,6 +36,7 @@ class Effort:
     band_cuts: Floats = field(default_factory=_no_cuts)
     depths: NDArray[Any] = field(default_factory=lambda: np.array([ANY_DEPTH]))  # of each tier
     budgets: Floats | None = None  # (bands,) the most estimates, in the first tier
+    usual_bands: int = 1  # in later ones, a query lies further from the rows than they do
 
     @classmethod
     def fixed(cls, ratio: float, margin: float = 0.0, work: float = 0.0) -> Self:

@@ -145,19 +145,39 @@ def forget_visits(lane: Record, bits: int) -> None:
 @inline
 def descend(lane: Record, graph: Record) -> None:
     """Go down the entry tree, and make the rows of its last block the fresh ones."""
-    coder, fresh, estimates, block = coder_at(graph.coder), lane.fresh, lane.estimates, 0
-    for at in range(FAN):
-        fresh[at] = at
+    fresh, estimates, block = lane.fresh, lane.estimates, 0
     for level in range(graph.depth):
         if level:
             block = block * FAN + 1 + _place_of_least(estimates)
-        codes = ahead(graph.entry_codes, block * FAN * coder.width)
-        estimate(probe_at(lane.probe), coder, codes, fresh, np.int64(FAN), estimates)
+        _estimate_entries(lane, graph, block)
     store(fresh, 0, load(graph.entries, block * FAN, FAN))
     lane.fresh_count, lane.work = FAN, FAN * graph.depth
     if graph.exact:
         _score_exactly(lane, graph)
     _keep_nearest(estimates)
+
+
+@inline
+def look_everywhere(lane: Record, graph: Record) -> None:
+    """Make the nearest entry of every branch a fresh row, since no link may lead there."""
+    best = recast(lane.scratch, np.int32)
+    for branch in range(FAN):
+        place = branch
+        if graph.depth > 1:
+            _estimate_entries(lane, graph, branch + 1)
+            place = (branch + 1) * FAN + _place_of_least(lane.estimates)
+        best[branch] = graph.entries[place]
+    store(lane.fresh, 0, load(best, 0, FAN))
+    lane.fresh_count = FAN
+    score(lane, graph)
+
+
+@inline
+def _estimate_entries(lane: Record, graph: Record, block: int) -> None:
+    coder, places = coder_at(graph.coder), lane.fresh
+    for at in range(FAN):
+        places[at] = block * FAN + at
+    estimate(probe_at(lane.probe), coder, graph.entry_codes, places, np.int64(FAN), lane.estimates)
 
 
 @inline

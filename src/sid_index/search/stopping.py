@@ -17,12 +17,15 @@ from sid_index.search.graph import graph_at
 from sid_index.search.pool import ELIGIBLE, eligible_before, estimate_of, trim
 from sid_index.search.steps import (
     SETTLED,
+    admit,
     forget_visits,
     has_settled,
     is_full,
+    look_everywhere,
     place_of,
     prefetch_best,
     settle,
+    within_reach,
 )
 from sid_index.search.vectors import Floats
 
@@ -43,6 +46,7 @@ _RULE = StructType(
     tiers=INT,
     series=INT,
     bands=INT,
+    usual_bands=INT,
     classes=INT,
     depths=INT32S,
     band_cuts=FLOATS,
@@ -77,6 +81,7 @@ def stop_rule(k: int, effort: Effort, budget: int = NO_LIMIT, beam: int = 0) -> 
         tiers=len(effort.depths),
         series=len(by_series),
         bands=ratios.shape[1],
+        usual_bands=effort.usual_bands,
         classes=ratios.shape[2],
         depths=effort.depths.astype(np.int32),
         band_cuts=effort.band_cuts.astype(np.float32),
@@ -161,6 +166,9 @@ def _try_to_settle(rule: Record, lane: Record, scope: Record, affordable: int) -
     lane.is_mixed = lane.filtered and rule.series > 1 and _is_mixed(lane)
     settle(lane, graph, rule.bands > 1)
     lane.band = _cuts_below(rule.band_cuts, rule.bands - 1, lane.radius_ratio)
+    if lane.band >= rule.usual_bands:  # its neighbours may lie in any cluster
+        look_everywhere(lane, graph)
+        admit(lane, scope, within_reach(lane))
     lane.kind = _cuts_below(rule.class_cuts, rule.classes - 1, lane.hardness)
     band = lane.is_mixed * rule.bands + lane.band
     lane.margin, lane.ratio = rule.margins[band], 0

@@ -22,6 +22,7 @@ declare(
     ratios="ratios",
     margins="margins",
     work="work",
+    wear="wear",
 )
 
 
@@ -32,3 +33,4 @@ def check_table(table: Table) -> None:
     check_shapes((*cells[1:3], 2), budgets=table.budgets)
     require(0 < table.usual_bands <= table.band_cuts.size, "its table has no usual queries")
     require((table.work >= 0).all(), "its table expects negative work")
+    require(table.wear >= 1, "its table has an impossible wear")
