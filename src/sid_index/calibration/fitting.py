@@ -20,7 +20,7 @@ _CAREFUL_ERRORS = 2.0, 2.0  # real queries can be harder than any kind of stand-
 _FAR_ERRORS = 0.0, 1.5  # smaller, since a floor on the ratio adds to them
 _CODE_SHARES = (0.12, 0.02, 0)  # of the misses that a recall allows, the part left to the codes
 _BUDGET_SHARE, _BUDGET_ROOM = 0.25, 1.6  # the part left to the budget, and a factor on that
-_LEAST_MARGIN = np.float32(0.5)  # of the careful effort's
+_LEAST_MARGIN = np.float32(0.7)  # of the far stand-ins'
 _FEWEST_MISSES = 30  # from which one group's ratio is told apart from another's
 _LEAST_RATIO = np.float32(0.05)  # for rows that turn up before a walk has settled
 _ROUNDING = 1 + 1e-5
@@ -149,6 +149,10 @@ class Needs:
             ):
                 ratios[served], cell.margins[served] = np.maximum(floor, fit.level), fit.margin
                 cell.work[served] = pool.work((fit.needs <= fit.level).mean())
+        # Stored points may have few near ties. Far ones have many, and so show the codes' error.
+        cell.margins.clip(
+            min=_LEAST_MARGIN * cell.margins[self._cuts.usual :].max(), out=cell.margins
+        )
         return cell
 
     def careful_effort(self, recall: float, trusting: Cell) -> Cell:
@@ -232,11 +236,6 @@ class Needs:
         counts = np.bincount(kinds)
         kinds = np.where(counts[kinds] >= FEWEST_IN_GROUP, kinds, counts.argmax())
         return partial(_bound, np.unique(kinds, return_inverse=True)[1], errors)
-
-
-def with_safe_margins(trusting: Cell, careful: Cell) -> Cell:
-    """Stored points may have few near ties, but the codes' error is there for any other query."""
-    return trusting._replace(margins=np.maximum(trusting.margins, _LEAST_MARGIN * careful.margins))
 
 
 def _bound(groups: NDArray[Any], errors: tuple[float, ...], recalls: Floats, k: int) -> float:

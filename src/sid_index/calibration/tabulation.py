@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sid_index.calibration.costs import scan_cost, walk_cost
-from sid_index.calibration.fitting import Cell, Cuts, Needs, with_safe_margins
+from sid_index.calibration.fitting import Cell, Cuts, Needs
 from sid_index.calibration.sampling import CALIBRATED, Sample, calibration_rows
 from sid_index.calibration.shares import equal_cuts
 from sid_index.calibration.stand_ins import FAR_KINDS, MIXED, STORED, spacing_of, unusual_stand_ins
@@ -78,9 +78,8 @@ def calibrate(
             groups = own_kinds, partitions[trace.nearest]
             needs = [Needs(trace, cell, k, cuts, *groups) for cell, k in enumerate(ks)]
             for each in needs:
-                trusting = list(map(each.trusting_effort, recalls))
-                careful.append(list(map(each.careful_effort, recalls, trusting)))
-                cells.append(list(map(with_safe_margins, trusting, careful[-1])))
+                cells.append([each.trusting_effort(recall) for recall in recalls])
+                careful.append(list(map(each.careful_effort, recalls, cells[-1])))
                 budgets.append(list(map(each.budgets, recalls)))
             ks_fitted += ks
             advance(1)

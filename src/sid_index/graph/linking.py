@@ -9,14 +9,20 @@ from numpy.typing import NDArray
 from sid_index.graph.half_space import KEPT, choose, is_guest, start_choosing
 from sid_index.graph.roles import HAS_HEIR, NODE, Roles
 from sid_index.kernels.compiler import inline, kernel
-from sid_index.kernels.distances import squared_l2
 from sid_index.kernels.memory import Pointer, ahead, keep_until_here, recast, start_of
 from sid_index.kernels.structs import Record
 from sid_index.kernels.threads import for_chunks
 from sid_index.search.graph import DEGREE
 from sid_index.search.keys import key_cost, key_row, make_key
 from sid_index.search.scope import Mask
-from sid_index.search.vectors import BUFFER_SLACK, Vectors, decoded, prefetch_vector, store_at
+from sid_index.search.vectors import (
+    BUFFER_SLACK,
+    Vectors,
+    cost_to_row,
+    decoded,
+    prefetch_vector,
+    store_at,
+)
 
 Links = NDArray[np.int32]  # (rows, width), padded with -1
 
@@ -217,21 +223,26 @@ def _choose_among(
 def _rank(
     vectors: Record, row: int, offered: Pointer, width: int, buffers: Pointer, keys: Pointer
 ) -> int:
-    """Sort a row's distinct candidates by distance, into `keys`, and return their number."""
+    """Sort a row's distinct candidates by distance, into `keys`, and return their number.
+
+    `keys` has room for twice the width.
+    """
     for at in range(width):
         if offered[at] >= 0:
             prefetch_vector(vectors, np.int64(offered[at]))
     point = decoded(vectors, np.int64(row), ahead(buffers, vectors.dim + BUFFER_SLACK))
-    count = 0
+    count, unsorted = 0, ahead(keys, width)
     for at in range(width):
         other = np.int64(offered[at])
         if not 0 <= other < vectors.count or other == row or is_among(other, offered, at):
             continue
-        key = make_key(squared_l2(point, decoded(vectors, other, buffers), vectors.dim), other)
-        place = count
-        while place > 0 and keys[place - 1] > key:
-            keys[place], place = keys[place - 1], place - 1
-        keys[place], count = key, count + 1
+        key = make_key(cost_to_row(vectors, point, other, buffers, False), other)
+        unsorted[count], count = key, count + 1
+    for at in range(count):  # by counting, which has no branch to miss
+        place = 0
+        for other in range(count):
+            place += unsorted[other] < unsorted[at]
+        keys[place] = unsorted[at]
     return count
 
 

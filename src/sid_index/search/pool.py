@@ -28,6 +28,8 @@ MARGIN = 3 * BLOCK  # what a pool needs beyond its capacity
 WAITING, ELIGIBLE = 1, 2  # not yet expanded; may be returned
 END = 0x7F7FFFFF_FFFFFFFF  # the largest float, with both flags
 
+_SHORT = 8 * BLOCK
+
 
 @inline
 def pool_key(estimate: float, row: int, eligible: int) -> np.int64:
@@ -53,31 +55,39 @@ def clear(pool: Pointer) -> None:
 @inline
 def insert(pool: Pointer, size: int, key: int) -> int:
     """Insert a key, and return its place; or -1, if it was there already."""
-    doubles, double = recast(pool, np.float64), reinterpret(key, np.float64)
-    at = size & -BLOCK
-    store(pool, at + BLOCK, splat(END, BLOCK))
-    block = load(doubles, at, BLOCK)
-    if size < 64:
-        below = 0
-        while at >= 0:
-            before = load(doubles, at - BLOCK, BLOCK)
-            store(doubles, at, smaller(block, larger(shifted_in(before, block), double)))
-            below += count_bits(at_most(block, double))
-            block, at = before, at - BLOCK
-        at = below
-    else:
-        while pool[at - 1] > key:
-            before = load(doubles, at - BLOCK, BLOCK)
-            store(doubles, at, shifted_in(before, block))
-            block, at = before, at - BLOCK
-        moved = shifted_in(splat(0.0, BLOCK), block)
-        store(doubles, at, smaller(block, larger(moved, double)))
-        at += count_bits(at_most(block, double))
+    last = size & -BLOCK
+    store(pool, last + BLOCK, splat(END, BLOCK))
+    at = _insert_blindly(pool, last, key) if size < _SHORT else _insert_from_end(pool, last, key)
     if pool[at - 1] | WAITING != key:
         return at
     for later in range(at, size + 1):  # rare: the table of visits forgot this row
         pool[later] = pool[later + 1]
     return -1
+
+
+@inline
+def _insert_blindly(pool: Pointer, at: int, key: int) -> int:
+    """Rewrite every block from `at` down: in a short pool, that is quicker than a missed branch."""
+    doubles, double, place = recast(pool, np.float64), reinterpret(key, np.float64), 0
+    block = load(doubles, at, BLOCK)
+    while at >= 0:
+        before = load(doubles, at - BLOCK, BLOCK)
+        store(doubles, at, smaller(block, larger(shifted_in(before, block), double)))
+        place += count_bits(at_most(block, double))
+        block, at = before, at - BLOCK
+    return place
+
+
+@inline
+def _insert_from_end(pool: Pointer, at: int, key: int) -> int:
+    doubles, double = recast(pool, np.float64), reinterpret(key, np.float64)
+    block = load(doubles, at, BLOCK)
+    while pool[at - 1] > key:
+        before = load(doubles, at - BLOCK, BLOCK)
+        store(doubles, at, shifted_in(before, block))
+        block, at = before, at - BLOCK
+    store(doubles, at, smaller(block, larger(shifted_in(splat(0.0, BLOCK), block), double)))
+    return at + count_bits(at_most(block, double))
 
 
 @inline

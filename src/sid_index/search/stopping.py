@@ -34,7 +34,7 @@ GO_ON = -1
 NO_LIMIT = 1 << 60
 
 _LEAST_BITS, _MOST_BITS, _SLOTS_PER_ESTIMATE = 12, 18, 6  # of the table of visits
-_ESTIMATES_PER_STEP = 6  # hardly any walk makes fewer
+_ESTIMATES_PER_STEP, _SPARE_STEPS = 12, 8  # a walk that is long enough to matter makes more
 _SHALLOW = np.float32(1.5)  # depths up to this many times k need no deeper tier
 _FORESIGHT = 4  # rows of the pool that show how many pass, for each one expanded
 _DEEPER = np.float32(1.5)  # a walk misses mostly among its last ranks, so a tier must reach further
@@ -128,10 +128,9 @@ def reason_to_stop(rule: Record, lane: Record, scope: Record, affordable: int) -
     if settled:
         anchor = min(anchor, max(lane.ceiling, estimate_of(pool[0])))
     lane.reach = min(max(anchor * lane.kept_ratio, anchor + lane.margin * np.sqrt(anchor)), MOST)
-    if (lane.size - lane.steps) * 12 > lane.budget - lane.work:  # no more rows can be expanded
-        last = estimate_of(
-            pool[min(max(lane.steps + (lane.budget - lane.work) // 12, place), lane.size)]
-        )
+    reachable = lane.steps + (lane.budget - lane.work) // _ESTIMATES_PER_STEP + _SPARE_STEPS
+    if reachable < lane.size:  # the budget ends before the later rows are expanded
+        last = estimate_of(pool[max(reachable, place)])
         lane.reach = min(lane.reach, max(last, anchor + lane.margin * np.sqrt(anchor)))
     lane.size = trim(pool, lane.size, lane.reach)
     frontier = estimate_of(pool[min(lane.cursor, lane.size)])

@@ -39,6 +39,7 @@ from sid_index.search.steps import (
     open_lane,
     place_of,
     prefetch_links,
+    prefetch_upcoming,
     ranked,
     score,
     settle,
@@ -166,6 +167,7 @@ def _follow(job: Record, lane: Record, query: int) -> None:
             descend(lane, graph)
         else:
             visit(lane, graph, row)
+            prefetch_upcoming(lane, graph)
             score(lane, graph)
         admit(lane, scope, _unhidden(job, lane, within_reach(lane)))
         missing -= _note_finds(job, lane, query)
