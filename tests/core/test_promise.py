@@ -205,3 +205,19 @@ def test_a_host_whose_graph_is_in_islands_is_walked_and_not_scanned():
     index = sid_index.augment(host)
     assert recalls(index.search(QUERIES, 10)[1], true_costs(QUERIES, ROWS)).mean() >= 0.95
     assert index.stats()["scans"] < ASKED / 10
+
+
+@pytest.mark.parametrize("seed", [1, 6])
+def test_new_topics_among_trusted_queries_survive_the_codes_error(seed):
+    """By product, a stored point's best row wins clearly, and a new topic's does not."""
+    rng = np.random.default_rng(seed)
+    centres = rng.standard_normal((10, 8)) @ rng.standard_normal((8, 256)) / 8**0.5
+    offsets = rng.standard_normal((2000, 16)) @ rng.standard_normal((16, 256)) / 70
+    points = (centres[np.arange(2000) % 10] + offsets) * rng.lognormal(0, 0.03, (2000, 1))
+    rows = np.float32(points[:600].repeat(30, axis=0) + rng.normal(0, 1e-3, (18_000, 256)))
+    index = sid_index.build(rows, "Flat", metric="ip", recall=0.9)
+    middle = points.mean(axis=0)
+    queries = np.float32(middle + rng.standard_normal((300, 16)) @ (points[:16] - middle) / 4)
+    plan = index._engine.searcher.plan(index._engine.state, 1, None, trusted=True)
+    assert plan.walks
+    assert recalls(plan.run(queries).rows, true_costs(queries, rows, "ip")).mean() >= 0.9

@@ -85,7 +85,7 @@ def calibrate(
             advance(1)
     assert cuts is not None
     both = careful, cells
-    parts = (
+    ratios, margins, work = (
         np.array([[[cell[at] for cell in row] for row in rows] for rows in both]) for at in range(3)
     )
     return Table(
@@ -95,7 +95,9 @@ def calibrate(
         cuts.bands,
         cuts.usual,
         np.array(budgets, np.float32),
-        *parts,
+        ratios,
+        margins,
+        work,
     )
 
 

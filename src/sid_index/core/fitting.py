@@ -13,7 +13,7 @@ from sid_index.calibration.tabulation import calibrate
 from sid_index.core.measuring import NEIGHBOURS, WORTH_GROUPING, measure, radii_of
 from sid_index.core.state import PERCENTILES, Settings, State
 from sid_index.graph import building
-from sid_index.graph.linking import Links
+from sid_index.graph.linking import NO_GUESTS, Links
 from sid_index.graph.outwards import link_outwards
 from sid_index.kernels.memory import release_freed_memory
 from sid_index.kernels.threads import serial_blas
@@ -54,8 +54,9 @@ def fit(
         if wants_graph(scanned, vectors.dim) and len(nodes) >= min(_FEWEST_GROUPS, scanned):
             if links is not None:
                 links = _between_representatives(links, representatives, nodes)
-            euclidean = None if form == LIFTED else links
-            guests = guests_among(nodes, len(vectors), settings.seed)
+            euclidean, guests = links, guests_among(nodes, len(vectors), settings.seed)
+            if form == LIFTED:  # the host's links are by product, and join ours later
+                euclidean, guests = None, NO_GUESTS
             graph, neighbours, ordered = _linked(vectors, nodes, euclidean, guests, rng)
         values, radii = measure(settings.estimator, vectors, representatives, neighbours)
         del neighbours

@@ -67,12 +67,12 @@ def add_reverse(links: Links, out: Links, rows: NDArray[np.int32]) -> None:
         used[row] = _count(ahead(start_of(out), row * room), room)
     for first in range(0, width, _RANKS_TOGETHER):
         for place in range(len(rows)):
-            row = np.int64(rows[place])
-            for slot in range(first, min(first + _RANKS_TOGETHER, np.int64(own[row]))):
-                target = np.int64(links[row, slot])
+            source = rows[place]
+            for slot in range(first, min(first + _RANKS_TOGETHER, int(own[source]))):
+                target = np.int64(links[source, slot])
                 theirs = ahead(start_of(links), target * width)
-                if used[target] < room and not is_among(row, theirs, width):
-                    out[target, used[target]] = row
+                if used[target] < room and not is_among(source, theirs, width):
+                    out[target, used[target]] = source
                     used[target] += 1
 
 
@@ -240,8 +240,8 @@ def _rank(
         unsorted[count], count = key, count + 1
     for at in range(count):  # by counting, which has no branch to miss
         place = 0
-        for other in range(count):
-            place += unsorted[other] < unsorted[at]
+        for rival in range(count):
+            place += unsorted[rival] < unsorted[at]
         keys[place] = unsorted[at]
     return count
 

@@ -97,8 +97,10 @@ class ApproximateSearch:
                 descent_gain = min(descent_gain + gain / 2, _FIRST_DESCENT)
             yield 1 - missing
 
-    def write(self, ids: Ids, radii: Floats) -> None:
+    def finish(self, ids: Ids, radii: Floats) -> None:
         """Put each query's neighbours and their true distances at its number. -1 is for none."""
+        self.lists.drop_codes()
+        del self._nearest
 
         def work(start: int, stop: int) -> None:
             found, squares = self.lists.best(np.arange(start, stop, dtype=np.int32), self._k)

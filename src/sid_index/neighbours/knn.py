@@ -89,7 +89,7 @@ class _Search:
                 reached = now
         if reached < recall:
             return asked
-        search.write(self.ids, self.radii)
+        search.finish(self.ids, self.radii)
         return asked[self.ids[asked, -1] < 0]
 
     def _sample(self, asked: Ids) -> Sample:

@@ -69,6 +69,18 @@ class Shortlists:
 
     def __init__(self, queries: Struct, stored: Struct, size: int) -> None:
         self.keys = np.full((len(queries.values["rows"]), size), NO_KEY)
+        self._refer_to(queries, stored)
+
+    def drop_codes(self) -> None:
+        """Free their memory. Only `best` may follow."""
+        queries, stored = (
+            _CODES(vectors=codes.values["vectors"], rows=codes.values["rows"])
+            for codes in (self._struct.values["queries"], self._struct.values["stored"])
+        )
+        self._refer_to(queries, stored)
+
+    def _refer_to(self, queries: Struct, stored: Struct) -> None:
+        size = self.keys.shape[1]
         self._struct = _SHORTLISTS(queries=queries, stored=stored, keys=self.keys, size=size)
         self.address = self._struct.address
 

@@ -41,8 +41,9 @@ def survey(vectors: Vectors, rows: Ids, k: int, rng: np.random.Generator) -> Sur
         exact = _scanned(vectors, rows, order[places], k)[1] ** 2
         for _ in search.reach(_RECALL, places, exact, _BUDGET):
             pass
-        ids, radii = np.full((len(vectors), k), -1, np.int32), np.zeros((len(vectors), k), "f4")
-        search.write(ids, radii)
+        ids, radii = np.empty((len(vectors), k), np.int32), np.zeros((len(vectors), k), np.float32)
+        search.finish(ids, radii)
+        ids[np.isin(np.arange(len(vectors)), rows, invert=True)] = -1
         if len(short := order[ids[order, -1] < 0]):
             ids[short], radii[short] = _scanned(vectors, rows, short, k)
         advance(1)
