@@ -1,4 +1,4 @@
-"""Five real data sets, each with 5,000 held-out queries. Needs apt-get, npm and a model hub."""
+"""Real data sets, each with 5,000 held-out queries. Needs apt-get, npm and a model hub."""
 
 import argparse
 import gzip
@@ -183,18 +183,30 @@ def sift(tmp: Path, out: Path) -> None:
     save(out, "sift", "l2", source, base[:size], query)
 
 
-def tokens(tmp: Path, out: Path) -> None:
+def weights_of(model: str, name: str) -> Vectors:
     from huggingface_hub import hf_hub_download
     from safetensors import safe_open
 
-    model = "google-bert/bert-base-multilingual-cased"
     with safe_open(hf_hub_download(model, "model.safetensors"), "numpy") as weights:
-        base, query = split(weights.get_tensor("bert.embeddings.word_embeddings.weight"))
+        return weights.get_tensor(name)
+
+
+def tokens(tmp: Path, out: Path) -> None:
+    model = "google-bert/bert-base-multilingual-cased"
+    base, query = split(weights_of(model, "bert.embeddings.word_embeddings.weight"))
     source = f"The token embeddings of {model}"
     save(out, "tokens", "cosine", source, normalise(base), normalise(query))
 
 
-RECIPES = {recipe.__name__: recipe for recipe in (fashion, minilm, glove100, sift, tokens)}
+def gpt2(tmp: Path, out: Path) -> None:
+    """Nothing was tuned on this set, so it is measured only when it is asked for."""
+    model = "openai-community/gpt2"
+    source = f"The token embeddings of {model}"
+    save(out, "gpt2", "l2", source, *split(weights_of(model, "wte.weight")))
+
+
+USUAL = (fashion, minilm, glove100, sift, tokens)
+RECIPES = {recipe.__name__: recipe for recipe in (*USUAL, gpt2)}
 
 
 @dataclass(frozen=True)
@@ -235,5 +247,6 @@ def argument_parser(description: str) -> argparse.ArgumentParser:
     """The options that every benchmark on these sets takes."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--data", type=Path, default=Path("bench/data"), help="kept between runs")
-    parser.add_argument("--sets", nargs="+", default=list(RECIPES), metavar="NAME")
+    usual = [recipe.__name__ for recipe in USUAL]
+    parser.add_argument("--sets", nargs="+", default=usual, metavar="NAME")
     return parser
