@@ -221,3 +221,14 @@ def test_new_topics_among_trusted_queries_survive_the_codes_error(seed):
     plan = index._engine.searcher.plan(index._engine.state, 1, None, trusted=True)
     assert plan.walks
     assert recalls(plan.run(queries).rows, true_costs(queries, rows, "ip")).mean() >= 0.9
+
+
+def test_by_product_a_turn_to_shorter_queries_starts_a_new_probation():
+    """Their directions show nothing, and yet means of two rows need a deeper walk."""
+    lengths = np.random.default_rng(0).lognormal(0, 0.1, (9000, 1)).astype(np.float32)
+    index = sid_index.build(ROWS[:9000] * lengths, "Flat", metric="ip")
+    index.search(QUERIES, 10)
+    assert index._engine.searcher.check.levels.trusts
+    for query in QUERIES[:100] * np.float32(0.7):
+        index.search(query, 10)
+    assert index._engine.searcher.on_probation

@@ -39,6 +39,7 @@ LEAST, MOST = np.float32(1e-12), np.float32(1e30)  # every estimate lies between
 
 # An estimate is base + bias_weight·bias - factor·scale·(levels·weights - shift).
 # `square` is the query's from the centre; `stretched`, the same with weak axes counting more.
+# `remoteness` is `square`, except where norms are uneven: there the query's own norm says more.
 PROBE = StructType(
     "Probe",
     weights=INT8S,
@@ -48,6 +49,7 @@ PROBE = StructType(
     shift=FLOAT,
     square=FLOAT,
     stretched=FLOAT,
+    remoteness=FLOAT,
 )
 probe_at = PROBE.view
 
@@ -65,8 +67,9 @@ def prepare_probe(
     """Rotate and round a query, so that `estimate` can compare it with codes."""
     dim, count, unit, centre = coder.dim, 8 // coder.bits * coder.width, coder.unit, coder.centre
     gain, shift = unit, np.float32(0) if form == LIFTED else unit
+    norm = np.sqrt(dot(query, query, dim)) if form != EUCLIDEAN else np.float32(0)
     if form != EUCLIDEAN:
-        gain = radius * unit / (np.sqrt(dot(query, query, dim)) + np.float32(1e-20))
+        gain = radius * unit / (norm + np.float32(1e-20))
     for at in range(dim):
         scratch[at] = (query[at] - centre[at]) * shift + query[at] * (gain - shift)
     square, rotated = dot(scratch, scratch, dim), ahead(scratch, dim)
@@ -80,6 +83,7 @@ def prepare_probe(
     _rotate(coder.rotation, recast(words, np.int32), (dim + 1) // 2, count, rotated)
     step, summed, stretched, _ = round_to_levels(rotated, count, PEAK, probe.weights)
     probe.square, probe.stretched = square, stretched * (word_step * coder.rotation_step) ** 2
+    probe.remoteness = norm * unit if form == LIFTED else square
     probe.factor = 2 * step * word_step * coder.rotation_step
     probe.shift = summed * ((1 << coder.bits) - 1) / 2
 

@@ -266,7 +266,7 @@ def _answer(rule: Record, scope: Record, extras: Record, lane: Record, batch: An
 @inline
 def _signals(lane: Record) -> tuple[Any, Any, Any]:
     probe = probe_at(lane.probe)
-    remoteness = np.log2(max(probe.base, LEAST))  # by product too, it measures from the centre
+    remoteness = np.log2(probe.remoteness + LEAST)
     weak_axes = np.log2((probe.stretched + LEAST) / (probe.square + LEAST))
     return _bounded(lane.radius_ratio), _bounded(remoteness), _bounded(weak_axes)
 
