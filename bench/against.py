@@ -70,7 +70,7 @@ def swept(name: str, queries: np.ndarray, indexes: list[Any], peer: Any) -> dict
     for way, wrap in WAYS:
         sweeps = [(at_target(index), TARGETS) for index in indexes] + [(peer, EFS)] * bool(peer)
         curves = [task.sweep(wrap(each), settings, 0.95, Goal(0.95)) for each, settings in sweeps]
-        time_all(curves, 5)
+        time_all(curves, 3)
         now, *others = (peer_seconds_at(curve, 0.95) for curve in curves)
         for label, seconds in zip(("the earlier speed", "SymphonyQG"), others, strict=False):
             row[f"{name}, {way}: times {label}"] = seconds / now

@@ -199,14 +199,20 @@ def tokens(tmp: Path, out: Path) -> None:
 
 
 def gpt2(tmp: Path, out: Path) -> None:
-    """Nothing was tuned on this set, so it is measured only when it is asked for."""
     model = "openai-community/gpt2"
     source = f"The token embeddings of {model}"
     save(out, "gpt2", "l2", source, *split(weights_of(model, "wte.weight")))
 
 
+def roberta(tmp: Path, out: Path) -> None:
+    """Nothing was tuned on this set."""
+    model = "FacebookAI/roberta-base"
+    base, query = split(weights_of(model, "roberta.embeddings.word_embeddings.weight"))
+    save(out, "roberta", "l2", f"The token embeddings of {model}", base, query)
+
+
 USUAL = (fashion, minilm, glove100, sift, tokens)
-RECIPES = {recipe.__name__: recipe for recipe in (*USUAL, gpt2)}
+RECIPES = {recipe.__name__: recipe for recipe in (*USUAL, gpt2, roberta)}
 
 
 @dataclass(frozen=True)

@@ -232,3 +232,16 @@ def test_by_product_a_turn_to_shorter_queries_starts_a_new_probation():
     for query in QUERIES[:100] * np.float32(0.7):
         index.search(query, 10)
     assert index._engine.searcher.on_probation
+
+
+def test_a_small_clump_that_is_near_to_everything_does_not_trap_the_walks():
+    """As the untrained tokens of a language model are: few, alike and at the centre."""
+    rng = np.random.default_rng(0)
+    points = rng.standard_normal((20_500, 20)) @ rng.standard_normal((20, 256))
+    rows, queries = np.split(
+        np.float32(points + 2.5 * rng.standard_normal((20_500, 256))), [20_000]
+    )
+    rows[:60] = 0.1 * rng.standard_normal((60, 256))
+    index = sid_index.build(rows, "Flat")
+    assert len(index._engine.state.nodes) == len(rows) - 59
+    assert recalls(index.search(queries, 10)[1], true_costs(queries, rows)).mean() >= 0.95

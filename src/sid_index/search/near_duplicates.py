@@ -17,6 +17,7 @@ from sid_index.search.vectors import Floats, Vectors, block_slices
 Ids = NDArray[np.int32]
 
 _SAMPLE, _LARGEST, _OUTSIDE = 256, 128, 16  # rows; neighbours of each; those beyond any group
+_ANSWERS = 10  # neighbours that a search usually wants
 _GAP = 4  # the least ratio between the distances outside and inside a group
 _CHANCE = 1e-4  # of such a gap, under the expansion law
 _CELL = 8  # the width of a hash cell, in distances between near copies
@@ -30,7 +31,7 @@ class Groups(NamedTuple):
 
 class _Survey(NamedTuple):
     radius: float
-    share: float  # of the rows that have a near copy
+    share: float  # that have a near copy: of the rows, or of their neighbours if that is more
     typical: float  # distance between near copies
 
 
@@ -64,7 +65,8 @@ def _survey(vectors: Vectors, rows: Ids, largest: int, rng: np.random.Generator)
     if depth <= _OUTSIDE:
         return _Survey(0, 0, 0)
     sample = vectors.take(rng.choice(rows, min(_SAMPLE, len(rows)), replace=False))
-    squares = Scanner(vectors, rows).search(sample, depth + 1)[1][:, 1:]
+    scanner = Scanner(vectors, rows)
+    found, squares = (each[:, 1:] for each in scanner.search(sample, depth + 1))
     logs = np.log(squares.astype(np.float64) + 1e-45) / 2
     # By maximum likelihood, from the neighbours outside each possible group.
     sums = np.cumsum((logs[:, -1:] - logs)[:, ::-1], axis=1)[:, ::-1]
@@ -78,7 +80,11 @@ def _survey(vectors: Vectors, rows: Ids, largest: int, rng: np.random.Generator)
     radii = np.exp(logs)
     near = radii[radii <= radius]
     typical = max(float(np.quantile(near, 0.9)), radius / 16) if len(near) > 16 else radius / 2
-    return _Survey(radius, float((radii[:, 0] <= radius).mean()), typical)
+    # A small clump near the centre can be close to everything, and traps the walks that meet it.
+    places = np.arange(len(found))
+    answers = scanner.search(vectors.take(found[places, places % _ANSWERS]), 2)[1][:, 1]
+    share = max((radii[:, 0] <= radius).mean(), (answers <= radius**2).mean())
+    return _Survey(radius, float(share), typical)
 
 
 def _merged(vectors: Vectors, rows: Ids, survey: _Survey, rng: np.random.Generator) -> Ids:
