@@ -66,7 +66,8 @@ def _survey(vectors: Vectors, rows: Ids, largest: int, rng: np.random.Generator)
         return _Survey(0, 0, 0)
     sample = vectors.take(rng.choice(rows, min(_SAMPLE, len(rows)), replace=False))
     scanner = Scanner(vectors, rows)
-    found, squares = (each[:, 1:] for each in scanner.search(sample, depth + 1))
+    found, squares = scanner.search(sample, depth + 1)
+    found, squares = found[:, 1:], squares[:, 1:]
     logs = np.log(squares.astype(np.float64) + 1e-45) / 2
     # By maximum likelihood, from the neighbours outside each possible group.
     sums = np.cumsum((logs[:, -1:] - logs)[:, ::-1], axis=1)[:, ::-1]
