@@ -91,9 +91,9 @@ class TrafficWatch:
         if (traffic := self._check.levels.traffic) is None or count == 0:
             return False
         if traffic is not self._known:
-            self._known, self._followed = traffic, 0
             self._means = [_RunningMeans(traffic, window) for window in _WINDOWS]
             self._sums = [0.0] * len(sums)
+            self._known, self._followed = traffic, 0  # last, since other threads then use the lists
         self._followed += count
         moved = not traffic.trusted and self._followed - count > _RETRY_AFTER
         for means, errors in zip(self._means, _ERRORS, strict=True):
