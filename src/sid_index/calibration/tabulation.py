@@ -52,10 +52,8 @@ def calibrate(
     eligible: Mask | None = None,
 ) -> Table:
     """For searches among `nodes`, which are the `eligible` ones. `recall` gets its own column."""
-    stored, rng = (
-        Sample.stored(graph.vectors, calibration_rows(nodes, seed)),
-        np.random.default_rng(seed),
-    )
+    stored = Sample.stored(graph.vectors, calibration_rows(nodes, seed))
+    rng = np.random.default_rng(seed)
     count, spacing = min(_TIERS[0][1], len(nodes)), spacing_of(graph.vectors, nodes, rng)
     unusual, kinds = unusual_stand_ins(graph.vectors.take, nodes, count, spacing, rng, _PATTERN)
     recalls = np.unique([*_RECALLS, min(recall, _RECALLS[-1])])
